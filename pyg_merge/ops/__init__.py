@@ -1,0 +1,46 @@
+"""The primitives that every layer, loss and converter is written on.
+
+`reference` specifies each one in plain PyTorch, `cpu` holds the Numba forms, and `dispatch` picks
+among them. Primitives trust their arguments: `pyg_merge.graph` checks them first.
+
+Throughout, `pairs` is an int64 [2, E] list of undirected edges. It is *canonical* if it has each
+edge once, with the smaller node first, in sorted order.
+"""
+
+from .dense import closure, max_times
+from .dispatch import primitive
+from .matrices import dense_pairs, pair_matrix, symmetrize
+from .means import neighbor_sum, segment_mean
+from .reference import edges, forests
+from .scores import boundary_scores, pair_scores
+
+undirected = primitive(edges.undirected)
+directed = primitive(edges.directed)
+quotient = primitive(edges.quotient)
+overlap = primitive(edges.overlap)
+select_edges = primitive(forests.select_edges)
+components = primitive(forests.components)
+spanning_forest = primitive(forests.spanning_forest)
+dendrogram = primitive(forests.dendrogram)
+ranking = primitive(forests.ranking)
+
+__all__ = [
+    "boundary_scores",
+    "closure",
+    "components",
+    "dendrogram",
+    "dense_pairs",
+    "directed",
+    "max_times",
+    "neighbor_sum",
+    "overlap",
+    "pair_matrix",
+    "pair_scores",
+    "quotient",
+    "ranking",
+    "segment_mean",
+    "select_edges",
+    "spanning_forest",
+    "symmetrize",
+    "undirected",
+]

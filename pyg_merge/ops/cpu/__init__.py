@@ -1,0 +1,43 @@
+"""Numba forms of the primitives. `..reference` documents each one."""
+
+from .boundary_scores import boundary_scores
+from .closure import closure, closure_backward
+from .edges import directed, overlap, quotient, undirected
+from .forests import components, dendrogram, ranking, select_edges, spanning_forest
+from .matrices import (
+    dense_pairs,
+    pair_matrix,
+    pair_matrix_backward,
+    symmetrize,
+    symmetrize_backward,
+)
+from .max_times import max_times, max_times_backward
+from .means import neighbor_sum, segment_mean, segment_mean_backward
+from .pair_scores import pair_scores, pair_scores_backward
+
+__all__ = [
+    "boundary_scores",
+    "closure",
+    "closure_backward",
+    "components",
+    "dendrogram",
+    "dense_pairs",
+    "directed",
+    "max_times",
+    "max_times_backward",
+    "neighbor_sum",
+    "overlap",
+    "pair_matrix",
+    "pair_matrix_backward",
+    "pair_scores",
+    "pair_scores_backward",
+    "quotient",
+    "ranking",
+    "segment_mean",
+    "segment_mean_backward",
+    "select_edges",
+    "spanning_forest",
+    "symmetrize",
+    "symmetrize_backward",
+    "undirected",
+]

@@ -1,0 +1,156 @@
+"""A float32 vector type for Numba kernels.
+
+LLVM does not keep a block of sums in registers from plain loops, and BLAS rounds a row by its
+position, which breaks ties between equal nodes. These vectors do neither. LLVM maps them to
+whatever registers the processor has.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import binding, ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+# Two registers a vector on x86, so that a block of four vectors fills the arithmetic units.
+LANES = 32 if binding.get_host_cpu_features().get("avx512f") else 16
+
+_FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_INTEGERS = ir.VectorType(ir.IntType(32), LANES)
+
+
+class VectorType(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name="pyg_merge_vector")
+
+
+Vector = VectorType()
+register_model(VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
+
+
+def padded(count: int) -> int:
+    """The smallest whole number of vectors' lanes that holds `count`."""
+    return -(-count // LANES) * LANES
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    kind = signature.args[0]
+    matrix = context.make_array(kind)(context, builder, args[0])
+    item = cgutils.get_item_pointer(context, builder, kind, matrix, args[1:3])
+    return builder.bitcast(item, _FLOATS.as_pointer())
+
+
+def _call(builder: Any, name: str, *args: Any) -> Any:
+    kind = ir.FunctionType(_FLOATS, [_FLOATS] * len(args))
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f32")
+    return builder.call(function, args)
+
+
+def _shuffle(builder: Any, vector: Any, lanes: list[int]) -> Any:
+    mask = ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), lanes)
+    return builder.shuffle_vector(vector, vector, mask)
+
+
+@intrinsic
+def load(typing: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """matrix[row, column : column + LANES]"""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, signature, args), align=4)
+
+    return Vector(matrix, types.intp, types.intp), emit
+
+
+@intrinsic
+def store(typing: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Any:
+    """matrix[row, column : column + LANES] = vector"""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[3], _address(context, builder, signature, args), align=4)
+
+    return types.void(matrix, types.intp, types.intp, Vector), emit
+
+
+@intrinsic
+def splat(typing: Any, value: Any) -> Any:
+    """The value in every lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = builder.insert_element(_FLOATS(None), args[0], ir.IntType(32)(0))
+        return _shuffle(builder, vector, [0] * LANES)
+
+    return Vector(types.float32), emit
+
+
+@intrinsic
+def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    """a·b + c"""
+    return Vector(a, b, c), lambda _, builder, __, args: _call(builder, "fmuladd", *args)
+
+
+@intrinsic
+def if_greater(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """`then` in the lanes where a > b, and `otherwise` in the rest, NaN lanes included."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", *args[:2]), *args[2:])
+
+    return Vector(a, b, then, otherwise), emit
+
+
+@intrinsic
+def total(typing: Any, vector: Any) -> Any:
+    """The sum of the lanes."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        rest, lanes = args[0], list(range(LANES))
+        while half := len(lanes) // 2:
+            low, high = (_shuffle(builder, rest, part) for part in (lanes[:half], lanes[half:]))
+            rest, lanes = builder.fadd(low, high), lanes[:half]
+        return builder.extract_element(rest, ir.IntType(32)(0))
+
+    return types.float32(vector), emit
+
+
+@intrinsic
+def sigmoid(typing: Any, vector: Any) -> Any:
+    """1 / (1 + exp(-x)), with exp(y) = 2ⁿ·exp(r) for |r| ≤ ln(2)/2 and a Taylor series for r."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def constant(value: float) -> Any:
+            return _FLOATS([value] * LANES)
+
+        y = builder.fneg(args[0])
+        for side, limit in ((">", constant(87.0)), ("<", constant(-87.0))):
+            y = builder.select(builder.fcmp_ordered(side, y, limit), limit, y)
+        # Adding 1.5·2²³ rounds to an integer, and leaves it in the low bits; 127 is float32's bias.
+        shift = constant(1.5 * 2**23 + 127)
+        shifted = _call(builder, "fmuladd", y, constant(1.4426950408889634), shift)
+        n = builder.fsub(shifted, shift)
+        for part_of_ln2 in (0.693359375, -2.1219444005e-4):
+            y = _call(builder, "fmuladd", n, constant(-part_of_ln2), y)
+        series = constant(1 / 5040)
+        for factorial in (720, 120, 24, 6, 2, 1, 1):
+            series = _call(builder, "fmuladd", series, y, constant(1 / factorial))
+        power = builder.shl(builder.bitcast(shifted, _INTEGERS), _INTEGERS([23] * LANES))
+        one = constant(1.0)
+        return builder.fdiv(
+            one, _call(builder, "fmuladd", series, builder.bitcast(power, _FLOATS), one)
+        )
+
+    return Vector(vector), emit
+
+
+def _define(symbol: Callable[..., Any], instruction: str) -> None:
+    @type_callable(symbol)
+    def _type(context: Any) -> Any:
+        return lambda a, b: Vector if a == b == Vector else None
+
+    @lower_builtin(symbol, Vector, Vector)
+    def _emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return getattr(builder, instruction)(*args)
+
+
+_define(operator.add, "fadd")
+_define(operator.mul, "fmul")
