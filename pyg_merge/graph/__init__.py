@@ -1,0 +1,1 @@
+"""Merging as functions on tensors, with no learned parts."""

@@ -1,0 +1,52 @@
+"""The forms in which PyG users hold their edges."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric import EdgeIndex
+from torch_geometric.typing import SparseTensor
+
+from .checks import as_ids, check_tensor
+
+Adjacency = Any
+"""An `edge_index` tensor, an `EdgeIndex`, a torch sparse `adj_t` or a `SparseTensor`."""
+
+MAX_COUNT = 2**31 - 4
+"""The most nodes, and the most edges, in one call: kernels count in 32 bits."""
+
+
+def as_edge_index(edges: Adjacency, num_nodes: int, device: torch.device) -> Tensor:
+    """Edges in any form as an int64 [2, E] tensor, in their stored order, with checked indices."""
+    if isinstance(edges, EdgeIndex):
+        edges = edges.as_tensor()
+    elif isinstance(edges, SparseTensor):
+        _check_square(edges.sparse_sizes(), num_nodes)
+        edges = torch.stack(edges.coo()[:2]).flip(0)
+    elif isinstance(edges, Tensor) and edges.layout != torch.strided:
+        _check_square(edges.shape[:2], num_nodes)
+        edges = edges.to_sparse_coo()._indices().flip(0)
+    check_tensor("edge_index", edges)
+    if edges.dim() != 2 or len(edges) != 2:
+        raise ValueError(f"`edge_index` must have shape [2, edges], not {list(edges.shape)}")
+    if max(num_nodes, edges.size(1)) > MAX_COUNT:
+        raise ValueError(f"`x` and `edge_index` may hold at most {MAX_COUNT} nodes and edges")
+    edges = as_ids("edge_index", edges, device)
+    if edges.numel():
+        low, high = torch.stack(edges.aminmax()).tolist()
+        if low < 0:
+            raise ValueError(f"`edge_index` has the negative index {low}")
+        if high >= num_nodes:
+            raise ValueError(f"`edge_index` has the index {high}, but `x` has {num_nodes} nodes")
+    return edges
+
+
+def to_adj_t(edge_index: Tensor, num_nodes: int, edge_attr: Tensor | None = None) -> SparseTensor:
+    """A layer's output edges as a `torch_sparse.SparseTensor`, for models that pass `adj_t`."""
+    sizes = (num_nodes, num_nodes)
+    return SparseTensor.from_edge_index(edge_index.flip(0), edge_attr, sparse_sizes=sizes)
+
+
+def _check_square(shape: tuple[int, ...], num_nodes: int) -> None:
+    if tuple(shape) != (num_nodes, num_nodes):
+        raise ValueError(f"`adj_t` has shape {list(shape)}, but `x` has {num_nodes} nodes")

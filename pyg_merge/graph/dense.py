@@ -1,0 +1,119 @@
+"""The dense form (x, adj, eq): reading it, and coalescing it after a merge."""
+
+from typing import NamedTuple
+
+import psutil
+import torch
+from torch import Tensor
+
+from .. import ops
+from .checks import check_features, check_finite, check_tensor, require, widen
+
+MAX_NODES = 2**15 - 1
+"""The most nodes in one dense graph: kernels count its entries in 32 bits."""
+
+_MATRICES = 12  # the [B, N, N] tensors alive at once in one layer
+
+
+class DenseState(NamedTuple):
+    """Features [B, N, D], adjacency [B, N, N] and equality [B, N, N]."""
+
+    x: Tensor
+    adj: Tensor
+    eq: Tensor
+
+
+def read_dense(x: Tensor, adj: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Check and broadcast dense input. Masked rows become 0, and `adj` is as `read_matrix` says."""
+    check_features(x, 2, 3)
+    check_tensor("adj", adj)
+    x = x if x.dim() == 3 else x.unsqueeze(0)
+    if len(x) == 1 and adj.dim() == 3:
+        x = x.expand(len(adj), -1, -1)
+    _check_memory(x)
+    mask = read_mask(mask, x)
+    x = masked(x, mask)
+    check_finite("x", x)
+    return x, read_matrix("adj", adj, x, mask), mask
+
+
+def read_mask(mask: Tensor | None, x: Tensor) -> Tensor | None:
+    """A mask as bool [B, N], for any `x` of shape [B, N, ...]."""
+    return None if mask is None else broadcast("mask", mask, x, 1).expand(x.shape[:2]).bool()
+
+
+def read_matrix(name: str, matrix: Tensor, x: Tensor, mask: Tensor | None) -> Tensor:
+    """A symmetric [B, N, N] matrix in [0, 1], with 1 on the real nodes' diagonal."""
+    matrix = broadcast(name, matrix, x, 2).to(widen(x[:0]).dtype)
+    if mask is not None:
+        matrix = torch.where(mask[:, :, None] & mask[:, None, :], matrix, 0)
+    if matrix.numel():
+        require(matrix.detach().amin() >= 0, f"`{name}` has negative or NaN entries")
+    return ops.symmetrize(matrix, mask).expand(len(x), -1, -1)
+
+
+def broadcast(name: str, tensor: Tensor, x: Tensor, rank: int) -> Tensor:
+    """Check a tensor with `rank` node axes, and give it a batch axis of 1 if it has none."""
+    check_tensor(name, tensor, x.device)
+    nodes = (x.size(1),) * rank
+    if tensor.layout != torch.strided or tensor.shape not in (nodes, (1, *nodes), (len(x), *nodes)):
+        raise ValueError(
+            f"`{name}` must be dense with shape {[len(x), *nodes]} or {list(nodes)}, "
+            f"not {list(tensor.shape)}"
+        )
+    return tensor if tensor.dim() > rank else tensor.unsqueeze(0)
+
+
+def masked(x: Tensor, mask: Tensor | None) -> Tensor:
+    return x if mask is None else torch.where(mask[:, :, None], x, 0)
+
+
+def identity(adj: Tensor) -> Tensor:
+    """The equality before any merge, from an adjacency that `read_matrix` gave."""
+    return torch.diag_embed(adj.detach().diagonal(0, 1, 2))
+
+
+def above(matrix: Tensor, threshold: float) -> Tensor:
+    """The entries that count as true. A full 1 always does, so a threshold of 1 keeps the graph."""
+    return matrix > threshold if threshold < 1 else matrix >= 1
+
+
+def row_mean(weight: Tensor, x: Tensor) -> Tensor:
+    """The mean of the rows of `x` under each row of `weight`, whose diagonal is 1 or masked."""
+    with torch.autocast(x.device.type, enabled=False):
+        mean = weight @ widen(x) / weight.sum(dim=2, keepdim=True).clamp(min=1)
+    return mean.to(x.dtype)
+
+
+def coalesce_exact(score: Tensor, adj: Tensor, eq: Tensor) -> tuple[Tensor, Tensor]:
+    """The new (eq, adj): the max-min closure of max(eq, min(score, adj)), and the quotient."""
+    return ops.closure(eq.maximum(score.minimum(adj)), adj)
+
+
+def coalesce_paper(score: Tensor, adj: Tensor, eq: Tensor) -> tuple[Tensor, Tensor]:
+    """The new (eq, adj) by the paper's equations 6, 1 and 2, with `adj` made symmetric."""
+    tentative = eq + (1 - eq) * (score * adj)
+    eq = ops.max_times(tentative, tentative)
+    adj = ops.max_times(eq, adj)
+    return eq, adj.maximum(adj.mT)
+
+
+def _check_memory(x: Tensor) -> None:
+    batch, nodes, _ = x.shape
+    needed = _MATRICES * 4 * batch * nodes * nodes
+    if nodes > MAX_NODES or needed > _memory(x.device):
+        raise ValueError(
+            f"`x` holds {batch} graphs of {nodes} nodes, too many for dense layers: they need "
+            f"about {needed / 2**30:.0f} GiB, and take at most {MAX_NODES} nodes a graph. "
+            "Use MergePooling, or convert the model with to_sparse"
+        )
+
+
+@torch.compiler.assume_constant_result
+def _memory(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    return _HOST_MEMORY
+
+
+_HOST_MEMORY: int = psutil.virtual_memory().total

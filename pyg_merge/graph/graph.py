@@ -1,0 +1,54 @@
+"""The working form of a sparse graph."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from .. import ops
+from .partition import Partition, first_members
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Checked nodes and canonical pairs, with features in float32 or float64."""
+
+    x: Tensor
+    pairs: Tensor
+    size: Tensor
+    """The number of original nodes in each node."""
+    edge_size: Tensor
+    """The number of original edges behind each pair."""
+    edge_attr: Tensor | None = None
+    origin: Tensor | None = None
+    """If tracked, one edge of the first round behind each pair."""
+
+    @property
+    def num_nodes(self) -> int:
+        return len(self.size)
+
+    @property
+    def num_edges(self) -> int:
+        return len(self.edge_size)
+
+    def contract(self, partition: Partition) -> Graph:
+        """One node per cluster, with features averaged over the original nodes and edges."""
+        cluster, count = partition.cluster, partition.num_clusters
+        if count == self.num_nodes:
+            return self
+        x, size = ops.segment_mean(self.x, cluster, self.size, count)
+        pairs, edge_size, edge_map = ops.quotient(self.pairs, cluster, count, self.edge_size)
+        edge_attr = origin = None
+        if self.edge_attr is not None:
+            edge_attr = mean_rows(self.edge_attr, edge_map, self.edge_size, len(edge_size))
+        if self.origin is not None:
+            origin = first_members(self.origin, edge_map, len(edge_size))
+        return Graph(x, pairs, size, edge_size, edge_attr, origin)
+
+
+def mean_rows(values: Tensor, group: Tensor, weight: Tensor, count: int) -> Tensor:
+    """The weighted mean in each group, for a vector or a matrix of values."""
+    if values.dim() == 1:
+        return mean_rows(values[:, None], group, weight, count)[:, 0]
+    return ops.segment_mean(values, group, weight, count)[0]

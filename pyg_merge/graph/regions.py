@@ -1,0 +1,94 @@
+"""Target regions, and how much of each one a cluster holds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from .. import ops
+from .partition import Partition, first_members, take, where
+
+
+def split_regions(y: Tensor, pairs: Tensor) -> Tensor:
+    """Give each connected piece of an id in `y` its own id below N. Unlabelled nodes get -1.
+
+    Pieces that unlabelled nodes connect could still merge, so they stay one region.
+    """
+    y = y.clamp(min=-1)
+    yu, yv = take(y, pairs[0]), take(y, pairs[1])
+    region = Partition.connected(pairs, where(yu == yv), len(y)).cluster
+    rim = pairs[:, (yu < 0) != (yv < 0)]
+    if rim.size(1) > 0:
+        known, unknown = torch.where(y[rim[0]] >= 0, rim, rim.flip(0))
+        # Join the pieces that have the same id and touch the same unlabelled patch.
+        ids = y[known].unique(return_inverse=True)[1]
+        keys, group = (region[unknown] << 32 | ids).unique(return_inverse=True)
+        piece = region[known]
+        links = torch.stack([piece, first_members(piece, group, len(keys))[group]])
+        every_link = torch.arange(len(piece), device=y.device)
+        region = Partition.connected(links, every_link, len(y)).cluster[region]
+    return region.masked_fill(y < 0, -1)
+
+
+@dataclass(frozen=True, eq=False)
+class RegionTable:
+    """A sparse table of the original nodes that each node has in each annotator's regions.
+
+    It never has more entries than labelled original nodes, however many regions there are.
+    """
+
+    entries: Tensor
+    """Sorted (node, region) columns."""
+    count: Tensor
+    annotator: Tensor
+    """The annotator of each region."""
+    num_nodes: int
+    num_annotators: int
+
+    @classmethod
+    def from_labels(cls, y: Tensor, pairs: Tensor) -> RegionTable:
+        """From region ids [annotators, N] on the graph with the edges `pairs`."""
+        num_annotators, num_nodes = y.shape
+        regions = torch.stack([split_regions(ids, pairs) for ids in y], dim=1)
+        node, annotator = (regions >= 0).nonzero().T
+        counts = regions.amax(0) + 1 if num_nodes else y.new_zeros(num_annotators)
+        region = regions[node, annotator] + (counts.cumsum(0) - counts)[annotator]
+        entries, ones = torch.stack([node, region]), torch.ones_like(node)
+        return cls(entries, ones, torch.repeat_interleave(counts), num_nodes, num_annotators)
+
+    def merge(self, partition: Partition) -> RegionTable:
+        """The table of the clusters: a quotient of the graph that joins nodes to their regions."""
+        clusters, total = partition.num_clusters, partition.num_clusters + len(self.annotator)
+        regions = torch.arange(clusters, total, device=self.count.device)
+        pairs = torch.stack([self.entries[0], self.entries[1] + self.num_nodes])
+        mapping = torch.cat([partition.cluster, regions])
+        entries, count, _ = ops.quotient(pairs, mapping, total, self.count)
+        entries[1] -= clusters
+        return replace(self, entries=entries, count=count, num_nodes=clusters)
+
+    def restrict(self, nodes: Tensor) -> RegionTable:
+        """The table of some sorted nodes."""
+        kept = torch.isin(self.entries[0], nodes)
+        node, region = self.entries[:, kept]
+        regions, region = region.unique(return_inverse=True)
+        entries = torch.stack([torch.searchsorted(nodes, node), region])
+        annotator = self.annotator[regions]
+        return RegionTable(entries, self.count[kept], annotator, len(nodes), self.num_annotators)
+
+    def agreement(self, pairs: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        """The chance that labelled nodes drawn from both ends share a region, and if it is known.
+
+        The chance is the mean over the annotators who labelled something at both ends.
+        """
+        cell = self.entries[0] * self.num_annotators + take(self.annotator, self.entries[1])
+        labelled = cell.new_zeros(self.num_nodes * self.num_annotators)
+        labelled.index_add_(0, cell, self.count)
+        share = self.count.to(dtype) / take(labelled, cell)
+        chance = ops.overlap(share, self.entries, pairs, self.num_nodes)
+        seen = (labelled > 0).view(self.num_nodes, self.num_annotators)
+        if seen.all():
+            return chance / self.num_annotators, seen.new_ones(len(chance))
+        voters = (take(seen, pairs[0]) & take(seen, pairs[1])).sum(1)
+        return chance / voters.clamp(min=1), voters > 0

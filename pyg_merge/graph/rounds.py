@@ -1,0 +1,103 @@
+"""The round loop: score the edges, choose some, contract them, and start again."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from .. import ops
+from .graph import Graph
+from .partition import Partition
+from .steps import Round, Step, Window, outcome
+from .window import lift, surroundings
+
+# Rounds move to a window after _PATIENCE in a row that each merge under 1/_QUIET of the edges of
+# a graph with at least _LARGE of them. Below that size a round's fixed cost dominates.
+_PATIENCE = 3
+_QUIET = 64
+_LARGE = 4096
+
+
+@dataclass(frozen=True)
+class Agglomeration:
+    """A rule for merging: how edges are scored, and which of them are chosen."""
+
+    score: Callable[[Graph], Tensor]
+    best_only: bool
+    max_size: int | None = None
+
+    def run(
+        self, graph: Graph, thresholds: Sequence[float], rounds: int | None
+    ) -> tuple[Graph, list[Step]]:
+        """Run a round at each threshold, and repeat the last while anything merges.
+
+        `rounds` limits the total, and is at least the number of thresholds.
+        """
+        steps: list[Step] = []
+        for threshold in thresholds[:-1]:
+            steps.append(self._round(graph, threshold))
+            graph = graph.contract(steps[-1].partition)
+        budget = graph.num_nodes + 1 if rounds is None else rounds - len(steps)
+        graph, last_steps, _ = self._converge(graph, thresholds[-1], budget, None)
+        return graph, steps + last_steps
+
+    def _round(self, graph: Graph, threshold: float) -> Round:
+        score, pairs, size = self.score(graph), graph.pairs, graph.size
+        eligible = score.detach()
+        if self.max_size is not None:
+            eligible = eligible.masked_fill(size[pairs].sum(0) > self.max_size, -torch.inf)
+        chosen = ops.select_edges(eligible, pairs, len(size), threshold, self.best_only)
+        if self.max_size is not None:
+            chosen = chosen[ops.ranking(eligible[chosen])]
+            chosen = ops.spanning_forest(pairs, chosen, size, self.max_size)
+        partition = Partition.connected(pairs, chosen, len(size))
+        return Round(pairs, size, graph.origin, score, chosen, partition)
+
+    def _converge(
+        self, graph: Graph, threshold: float, budget: int, rim: Tensor | None
+    ) -> tuple[Graph, list[Step], int]:
+        """Run up to `budget` rounds. Returns the budget left, which is 0 once nothing merges.
+
+        Both ends of an edge above the threshold always merge with something. So only the edges
+        of nodes that have just merged can be chosen next, and when those are few, the rounds go
+        on in a window around them. In a window, `rim` marks the nodes that have edges outside it,
+        and the run returns as soon as one of them merges.
+        """
+        steps: list[Step] = []
+        quiet_since = budget
+        while budget > 0:
+            step: Step | None = None
+            if (quiet := quiet_since - budget) >= _PATIENCE and self.max_size is None:
+                step, budget = self._window(graph, steps[-1], 4 * quiet, threshold, budget, rim)
+            if step is None:
+                step, budget = self._round(graph, threshold), budget - 1
+            steps.append(step)
+            merges = graph.num_nodes - step.partition.num_clusters
+            if merges == 0:
+                return graph, steps, 0
+            if graph.num_edges < _LARGE or (
+                isinstance(step, Round) and merges * _QUIET > graph.num_edges
+            ):
+                quiet_since = budget
+            graph = graph.contract(step.partition)
+            if rim is not None:
+                if _grown(step.partition)[step.partition.cluster[rim]].any():
+                    break
+                rim = step.partition.cluster[rim]
+        return graph, steps, budget
+
+    def _window(
+        self, graph: Graph, last: Step, hops: int, threshold: float, budget: int, rim: Tensor | None
+    ) -> tuple[Window | None, int]:
+        found = surroundings(graph, _grown(last.partition), hops, rim)
+        if found is None:
+            return None, budget
+        nodes, subgraph, rim = found
+        _, steps, budget = self._converge(subgraph, threshold, budget, rim)
+        return Window(nodes, steps, lift(outcome(steps), nodes, graph.num_nodes)), budget
+
+
+def _grown(partition: Partition) -> Tensor:
+    """Which clusters have more than one node."""
+    return partition.cluster.bincount(minlength=partition.num_clusters) > 1

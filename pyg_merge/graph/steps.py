@@ -1,0 +1,66 @@
+"""The record of a run of merge rounds, from which gates, losses and hierarchies are made."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+
+from .partition import Partition, take
+
+State = TypeVar("State")
+
+
+class Round(NamedTuple):
+    """One round: the graph that it scored, the edges that it chose, and their components."""
+
+    pairs: Tensor
+    size: Tensor
+    origin: Tensor | None
+    score: Tensor
+    chosen: Tensor
+    partition: Partition
+
+
+class Window(NamedTuple):
+    """Steps taken on the subgraph of `nodes`, and what they came to in the whole graph."""
+
+    nodes: Tensor
+    steps: Sequence[Round | Window]
+    partition: Partition
+
+
+Step = Round | Window
+
+
+def outcome(steps: Sequence[Step]) -> Partition:
+    """The partition that one or more steps come to."""
+    partition = steps[-1].partition
+    for step in reversed(steps[:-1]):  # small to large, so the cost is that of the steps
+        partition = step.partition.then(partition)
+    return partition
+
+
+def replay(
+    steps: Sequence[Step],
+    state: State,
+    merge: Callable[[State, Partition], State],
+    restrict: Callable[[State, Tensor], State],
+) -> Iterator[tuple[Round, State]]:
+    """Each round, with a per-node `state` as it stood on that round's nodes."""
+    for turn, step in enumerate(steps):
+        if turn > 0:
+            state = merge(state, steps[turn - 1].partition)
+        if isinstance(step, Window):
+            yield from replay(step.steps, restrict(state, step.nodes), merge, restrict)
+        else:
+            yield step, state
+
+
+def anchored(steps: Sequence[Step]) -> Iterator[tuple[Round, Tensor]]:
+    """Each round, with the first input node in each of its nodes."""
+    cluster = steps[0].partition.cluster
+    nodes = torch.arange(len(cluster), device=cluster.device)
+    return replay(steps, nodes, lambda anchor, partition: take(anchor, partition.first), take)
