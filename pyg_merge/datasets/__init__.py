@@ -1,0 +1,5 @@
+"""Generated data."""
+
+from .synthetic import Rectangles, Voronoi
+
+__all__ = ["Rectangles", "Voronoi"]

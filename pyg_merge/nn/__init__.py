@@ -1,0 +1,1 @@
+"""Layers, scorers, losses and the converter. `pyg_merge` exports their public names."""

@@ -1,0 +1,104 @@
+"""Losses that teach merges from region ids."""
+
+import torch
+from torch import Tensor
+
+from .. import ops
+from ..graph import dense
+from ..graph.checks import as_ids, check_finite, check_tensor, widen
+from ..graph.info import MergeInfo
+from ..graph.partition import take
+from ..graph.regions import RegionTable, split_regions
+from ..graph.steps import replay
+
+_EPSILON = 1e-7  # keeps the gradient finite where a score has rounded to 0 or 1
+
+
+@torch.compiler.disable
+def equality_loss(eq: Tensor, y: Tensor, input_adj: Tensor, mask: Tensor | None = None) -> Tensor:
+    """The mean cross-entropy between `eq` and "same region", over pairs of distinct nodes.
+
+    Args:
+        eq: The equality [B, N, N] from a merge. In a stack, give each merge's `eq` a loss.
+        y: Region ids [B, N], local to each graph. A negative id means unlabelled. An id that
+            covers separate pieces of the graph is split, so class labels serve too.
+        input_adj: The adjacency before any merge.
+        mask: The real nodes [B, N].
+    """
+    eq, same, counted = equality_targets(eq, y, input_adj, mask)
+    likelihood = torch.where(counted, torch.where(same, eq, 1 - eq) + _EPSILON, 1)
+    loss = -likelihood.log().sum() / counted.sum().clamp(min=1)
+    check_finite("eq", loss)
+    return loss
+
+
+def equality_targets(
+    eq: Tensor, y: Tensor, input_adj: Tensor, mask: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Check a dense loss's arguments. Returns `eq`, its target, and the pairs that count."""
+    check_tensor("eq", eq)
+    if eq.dim() not in (2, 3) or eq.size(-1) != eq.size(-2):
+        raise ValueError(f"`eq` must have shape [graphs, nodes, nodes], not {list(eq.shape)}")
+    eq = widen(eq if eq.dim() == 3 else eq.unsqueeze(0))
+    mask = dense.read_mask(mask, eq)
+    y = as_ids("y", dense.broadcast("y", y, eq, 1), eq.device).expand(eq.shape[:2])
+    y = y if mask is None else y.masked_fill(~mask, -1)
+    pairs = ops.dense_pairs(dense.read_matrix("input_adj", input_adj, eq, mask).detach())
+    region = split_regions(y.flatten(), pairs).view(y.shape).int()
+    counted = (region >= 0)[:, :, None] & (region >= 0)[:, None, :]
+    counted.diagonal(0, 1, 2).fill_(False)
+    return eq, region[:, :, None] == region[:, None, :], counted
+
+
+@torch.compiler.disable
+def merge_loss(info: MergeInfo, y: Tensor, size_power: float = 0.0) -> Tensor:
+    """The mean cross-entropy over the edges scored in every round and layer behind `info`.
+
+    An edge's target is the chance that one original node drawn from each side has the same region
+    id. Memory is linear in the nodes and edges, however many regions there are.
+
+    Args:
+        info: The last layer's `info`.
+        y: Region ids of the original nodes, [N] or [annotators, N], as in `equality_loss`.
+        size_power: Weight each edge by the size of its smaller side to this power. 0.5 suits
+            images, where the few edges between large regions decide the result.
+    """
+    layers = supervised_layers(info)
+    y = as_ids("y", y, info.labels.device)
+    if y.dim() not in (1, 2) or y.size(-1) != len(info.labels) or (y.dim() == 2 and len(y) == 0):
+        raise ValueError(
+            f"`y` must have shape [{len(info.labels)}] or [annotators, {len(info.labels)}], "
+            f"an id per original node, not {list(y.shape)}"
+        )
+    table = RegionTable.from_labels(torch.atleast_2d(y), layers[0].input_pairs)
+    terms = []
+    for layer in layers:
+        for step, counts in replay(layer.steps, table, RegionTable.merge, RegionTable.restrict):
+            target, known = counts.agreement(step.pairs, step.score.dtype)
+            weight = known.to(target.dtype)
+            if size_power != 0:
+                weight *= (
+                    take(step.size, step.pairs[0]).minimum(take(step.size, step.pairs[1]))
+                    ** size_power
+                )
+            terms.append((step.score, target, weight))
+        if layer is not info:
+            table = table.merge(layer.partition)
+    return weighted_cross_entropy(terms)
+
+
+def supervised_layers(info: MergeInfo) -> list[MergeInfo]:
+    """The layers behind `info`, of which at least one must have scored edges."""
+    if not isinstance(info, MergeInfo):
+        raise TypeError(f"`info` must be a MergeInfo, not {type(info).__name__}")
+    layers = info.layers()
+    if not any(layer.steps for layer in layers):
+        raise ValueError("`info` has no scores: it has not passed through a MergePooling")
+    return layers
+
+
+def weighted_cross_entropy(terms: list[tuple[Tensor, Tensor, Tensor]]) -> Tensor:
+    """One weighted mean over rounds of (score, target, weight), or 0 if nothing has weight."""
+    score, target, weight = (torch.cat(parts) for parts in zip(*terms, strict=True))
+    loss = torch.lerp((1 - score + _EPSILON).log(), (score + _EPSILON).log(), target)
+    return -(loss * weight).sum() / weight.sum().clamp(min=torch.finfo(weight.dtype).tiny)

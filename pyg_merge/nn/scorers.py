@@ -1,0 +1,153 @@
+"""Scorers: modules that say how likely the two ends of each edge are to be the same thing."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+from torch.nn.parameter import is_lazy
+from torch_geometric.nn import Linear
+
+from .. import ops
+from ..graph.checks import check_channels, check_positive, check_tensor, require
+
+_INITIAL_LOGIT = 1.0
+
+
+class ScorerContext:
+    """What a scorer may read besides the features. Sizes are computed when they are read."""
+
+    def __init__(
+        self, size: Callable[[], Tensor], edge_size: Callable[[], Tensor], edge_attr: Tensor | None
+    ) -> None:
+        self._size, self._edge_size = size, edge_size
+        self.edge_attr = edge_attr
+        """The mean features of the original edges behind each pair, or None."""
+
+    @property
+    def size(self) -> Tensor:
+        """The number of original nodes in each node, as floats."""
+        return self._size()
+
+    @property
+    def edge_size(self) -> Tensor:
+        """The number of original edges behind each pair, as floats."""
+        return self._edge_size()
+
+
+class _FusedScorer(Module):
+    """A perceptron that one fused primitive runs, in the precision of the features."""
+
+    def __init__(self, in_channels: int, first_channels: int, *hidden_channels: int) -> None:
+        super().__init__()
+        if in_channels != -1:
+            check_positive("in_channels", in_channels)
+        check_positive("hidden_channels", hidden_channels[0])
+        widths = (-1 if in_channels == -1 else first_channels, *hidden_channels, 1)
+        self.lins = torch.nn.ModuleList(map(Linear, widths[:-1], widths[1:]))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draw new weights, with which scores start well above 0.5, so that the layer merges."""
+        for lin in self.lins:
+            lin.reset_parameters()
+        with torch.no_grad():
+            self.lins[-1].weight *= 0.1
+            self.lins[-1].bias.fill_(_INITIAL_LOGIT)
+
+    def _weights(self, x: Tensor, first_channels: int) -> list[Tensor]:
+        first = self.lins[0]
+        check_tensor("x", x, first.weight.device)
+        if is_lazy(first.weight):
+            first(first.bias.new_zeros(0, first_channels))
+            self.reset_parameters()
+        return [p.to(x.dtype) for lin in self.lins for p in (lin.weight, lin.bias)]
+
+
+class PairScorer(_FusedScorer):
+    """The paper's scorer and the default: sigmoid(W₁ relu(W₀[xᵢ|xⱼ] + b₀) + b₁), in both orders.
+
+    Each node is projected once, and no [edges, hidden] tensor is formed in either pass.
+
+    Args:
+        in_channels: The width of the features, or -1 to take it from the first input.
+        hidden_channels: The width of the hidden layer.
+    """
+
+    def __init__(self, in_channels: int, hidden_channels: int = 64) -> None:
+        super().__init__(in_channels, 2 * in_channels, hidden_channels)
+
+    def reset_parameters(self) -> None:
+        """Draw new weights, with which scores start above 0.5 and fall slowly with distance."""
+        super().reset_parameters()
+        first, last = self.lins
+        with torch.no_grad():
+            if not is_lazy(first.weight):
+                own, other = first.weight.tensor_split(2, dim=1)
+                other.copy_(-own)
+            last.weight.uniform_(-0.04 / last.in_channels, 0)
+
+    def forward(self, x: Tensor, pairs: Tensor, context: ScorerContext | None = None) -> Tensor:
+        weights = self._weights(x, 2 * x.size(1))
+        check_channels("x", x.size(1), weights[0].size(1) // 2)
+        return ops.pair_scores(x, pairs, weights)
+
+
+class BoundaryScorer(_FusedScorer):
+    """A scorer for regions: it reads what differs across a boundary and what lies along it.
+
+    A perceptron with two hidden layers reads |xᵢ − xⱼ|, the mean edge features, and the logarithms
+    of the smaller size, the larger size and the boundary length.
+
+    Args:
+        in_channels: The width of the node features, or -1 to take it from the first input.
+        edge_channels: The width of `edge_attr`. With 0 it is not read.
+        hidden_channels: The width of both hidden layers.
+    """
+
+    def __init__(self, in_channels: int, edge_channels: int = 0, hidden_channels: int = 32) -> None:
+        first_channels = in_channels + edge_channels + 3
+        super().__init__(in_channels, first_channels, hidden_channels, hidden_channels)
+        self.edge_channels = edge_channels
+
+    def forward(self, x: Tensor, pairs: Tensor, context: ScorerContext) -> Tensor:
+        if self.edge_channels == 0:
+            edge_attr = x.new_empty(pairs.size(1), 0)
+        elif context.edge_attr is None:
+            raise ValueError(
+                f"`edge_attr` is missing: the scorer reads {self.edge_channels} channels"
+            )
+        else:
+            edge_attr = context.edge_attr
+            edge_attr = edge_attr if edge_attr.dim() == 2 else edge_attr[:, None]
+            check_channels("edge_attr", edge_attr.size(1), self.edge_channels)
+        extra = self.edge_channels + 3
+        weights = self._weights(x, x.size(1) + extra)
+        check_channels("x", x.size(1), weights[0].size(1) - extra)
+        # A quarter of a logarithm keeps sizes up to millions on the scale of the features.
+        size, edge_size = (n.log() / 4 for n in (context.size, context.edge_size))
+        return ops.boundary_scores(x, pairs, size, edge_size, edge_attr, weights)
+
+
+def run_scorer(scorer: Module, x: Tensor, pairs: Tensor, context: ScorerContext) -> Tensor:
+    """Call a scorer in the precision of `x`, which is float32 or better, and check its scores."""
+    narrow = {}
+    if not isinstance(scorer, _FusedScorer):
+        for name, tensor in (*scorer.named_parameters(), *scorer.named_buffers()):
+            if tensor.dtype in (torch.float16, torch.bfloat16):
+                narrow[name] = tensor.to(x.dtype)
+    with torch.autocast(x.device.type, enabled=False):
+        arguments = (x, pairs, context)
+        score = (
+            torch.func.functional_call(scorer, narrow, arguments) if narrow else scorer(*arguments)
+        )
+    check_tensor("the scorer's result", score, x.device)
+    if score.dim() != 1 or score.size(0) != pairs.size(1):
+        raise ValueError(
+            f"the scorer must return shape [{pairs.size(1)}], a score per pair, "
+            f"not {list(score.shape)}"
+        )
+    score = score.to(x.dtype)
+    valid = (score.detach().clamp(0, 1) == score).all()
+    require(valid, "the scorer returned NaN or a score outside [0, 1]")
+    return score

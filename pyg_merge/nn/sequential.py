@@ -1,0 +1,144 @@
+"""Stacks of merges, aggregations and per-node layers."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+from torch_geometric.nn import DenseSAGEConv
+from torch_geometric.nn.inits import reset
+
+from .. import ops
+from ..graph import dense
+from ..graph.adjacency import Adjacency, as_edge_index
+from ..graph.checks import check_features
+from ..graph.dense import DenseState
+from ..graph.info import MergeInfo, SparseState
+from ..graph.sparse import contract
+from .aggregate import DenseSAGEAggregate, SAGEAggregate
+from .dense_merge_conv import DenseMergeConv
+from .merge_pooling import MergePooling
+from .sage_conv import SparseSAGEConv
+
+DENSE_LAYERS = (DenseMergeConv, DenseSAGEAggregate, DenseSAGEConv)
+SPARSE_LAYERS = (MergePooling, SAGEAggregate, SparseSAGEConv)
+
+
+class _Stack(Module):
+    def __init__(self, layers: tuple[Module, ...], foreign: tuple[type, ...], advice: str) -> None:
+        super().__init__()
+        for layer in layers:
+            if isinstance(layer, foreign):
+                raise TypeError(
+                    f"{type(self).__name__} cannot hold {type(layer).__name__}: {advice}"
+                )
+        # A stack within a stack is its layers.
+        nested = (layer if isinstance(layer, type(self)) else [layer] for layer in layers)
+        self.layers = torch.nn.ModuleList(layer for part in nested for layer in part)
+
+    def reset_parameters(self) -> None:
+        reset(self.layers)
+
+    def __len__(self) -> int:
+        return len(self.layers)
+
+    def __iter__(self) -> Iterator[Module]:
+        return iter(self.layers)
+
+    def __getitem__(self, index: int) -> Module:
+        return self.layers[index]
+
+
+class MergeSequential(_Stack):
+    """A dense model: it passes `(x, adj, eq)` through its layers, and `to_sparse` converts it.
+
+    `DenseMergeConv`, `DenseSAGEAggregate` and PyG's `DenseSAGEConv` get the graph. Any other module
+    gets the real nodes as rows [nodes, D], so padding never enters a BatchNorm's statistics.
+
+    >>> model = MergeSequential(torch.nn.Linear(3, 8), DenseMergeConv(8), DenseMergeConv(8))
+    >>> len(model.trace(torch.randn(2, 5, 3), torch.ones(5, 5)))
+    2
+    """
+
+    def __init__(self, *layers: Module) -> None:
+        super().__init__(layers, (*SPARSE_LAYERS, SparseSequential), "use SparseSequential")
+
+    def forward(self, x: Tensor, adj: Tensor, mask: Tensor | None = None) -> DenseState:
+        """The state after the last layer. The arguments are those of `DenseMergeConv`."""
+        return self._run(x, adj, mask, None)
+
+    def trace(self, x: Tensor, adj: Tensor, mask: Tensor | None = None) -> list[DenseState]:
+        """The state after each merge, so that each can have a loss."""
+        states: list[DenseState] = []
+        self._run(x, adj, mask, states)
+        return states
+
+    def _run(
+        self, x: Tensor, adj: Tensor, mask: Tensor | None, states: list[DenseState] | None
+    ) -> DenseState:
+        x, input_adj, mask = dense.read_dense(x, adj, mask)
+        adj, eq = input_adj, None
+        for layer in self.layers:
+            if isinstance(layer, DenseMergeConv):
+                x, adj, eq = state = layer(x, adj, mask, eq, input_adj)
+                if states is not None:
+                    states.append(state)
+            elif isinstance(layer, DenseSAGEAggregate):
+                x = layer(x, adj, mask)
+            elif isinstance(layer, DenseSAGEConv):
+                edges = adj - dense.identity(adj) if eq is None else adj
+                x = dense.masked(layer(x, edges.to(x.dtype)), mask)
+            else:
+                x = _per_node(layer, x, mask)
+        return DenseState(x, adj, dense.identity(adj) if eq is None else eq)
+
+
+class SparseSequential(_Stack):
+    """A sparse model: it passes `(x, edge_index, batch, info)` through its layers.
+
+    `MergePooling`, `SAGEAggregate` and converted `DenseSAGEConv` layers get the graph, and any
+    other module gets `x`. `to_sparse` makes one from a `MergeSequential`.
+    """
+
+    def __init__(self, *layers: Module) -> None:
+        super().__init__(layers, (*DENSE_LAYERS, MergeSequential), "convert it with to_sparse")
+
+    def forward(
+        self,
+        x: Tensor,
+        edge_index: Adjacency,
+        batch: Tensor | None = None,
+        info: MergeInfo | None = None,
+        edge_attr: Tensor | None = None,
+    ) -> SparseState:
+        """The state after the last layer. The arguments are those of `MergePooling`."""
+        check_features(x, 2)
+        merged = False
+        for layer in self.layers:
+            if isinstance(layer, MergePooling):
+                x, edge_index, batch, info = layer(x, edge_index, batch, info, edge_attr)
+                merged, edge_attr = True, None
+            elif isinstance(layer, SparseSAGEConv) and info is None:
+                x = layer(x, _simple_edges(edge_index, x))
+            elif isinstance(layer, SAGEAggregate | SparseSAGEConv):
+                x = layer(x, edge_index, info)
+            else:
+                x = layer(x)
+        if merged and batch is not None and info is not None:
+            return SparseState(x, edge_index, batch, info)
+        return contract(
+            x, edge_index, torch.arange(len(x), device=x.device), batch, info, edge_attr
+        )
+
+
+def _per_node(layer: Module, x: Tensor, mask: Tensor | None) -> Tensor:
+    if mask is None:
+        return layer(x.flatten(0, 1)).unflatten(0, x.shape[:2])
+    rows = layer(x[mask])
+    return rows.new_zeros(*mask.shape, rows.size(1)).index_put((mask,), rows)
+
+
+@torch.compiler.disable
+def _simple_edges(edge_index: Adjacency, x: Tensor) -> Tensor:
+    pairs = ops.undirected(as_edge_index(edge_index, len(x), x.device), len(x))
+    return ops.directed(pairs, len(x))[0]

@@ -1,0 +1,93 @@
+"""Choosing the threshold on validation data."""
+
+import copy
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+from torch.nn import Module
+from torch_geometric.data import Data
+
+from ..graph.checks import as_ids, check_threshold
+from ..graph.info import MergeInfo
+from ..graph.regions import split_regions
+from .convert import to_sparse
+from .merge_pooling import MergePooling
+from .sequential import DENSE_LAYERS
+from .transform import run_on
+
+Metric = Callable[[ArrayLike, ArrayLike], float]
+
+
+class ThresholdChoice(NamedTuple):
+    threshold: float
+    score: float
+    scores: dict[float, float]
+    """The score of every candidate."""
+
+
+def choose_threshold(
+    model: Module,
+    data: Data | Iterable[Data],
+    thresholds: Sequence[float] = tuple(step / 20 for step in range(1, 20)),
+    metric: Metric | None = None,
+) -> ThresholdChoice:
+    """The threshold with which a model partitions validation graphs best. `model` is unchanged.
+
+    Args:
+        model: A sparse model, called as `model(x, edge_index, batch)`, that returns `info` last.
+            All its merges take each candidate in turn. A dense model goes through `to_sparse`
+            with its defaults; convert it yourself for other settings.
+        data: Graphs or batches, such as a `DataLoader`, with region ids in `y`.
+        thresholds: The candidates. Of those that tie, the middle one wins.
+        metric: As in `partition_score`.
+    """
+    is_dense = any(isinstance(module, DENSE_LAYERS) for module in model.modules())
+    model = (to_sparse(model) if is_dense else copy.deepcopy(model)).eval()
+    merges = [module for module in model.modules() if isinstance(module, MergePooling)]
+    batches = [data] if isinstance(data, Data) else list(data)
+    if not merges or not thresholds:
+        raise ValueError("`model` must hold a merge, and `thresholds` a candidate")
+    scores = {}
+    for threshold in sorted(map(check_threshold, thresholds)):
+        for merge in merges:
+            merge.threshold = threshold
+        scores[threshold] = partition_score(model, batches, metric)
+    best = max(scores.values())
+    threshold = statistics.median_low(t for t, score in scores.items() if score == best)
+    return ThresholdChoice(threshold, best, scores)
+
+
+@torch.no_grad()
+def partition_score(
+    model: Module, data: Data | Iterable[Data], metric: Metric | None = None
+) -> float:
+    """The mean over graphs of `metric(regions, labels)`, by default the adjusted Rand index.
+
+    `model` and `data` are as in `choose_threshold`; put `model` in `eval()` first. Region ids are
+    read as the losses read them, and unlabelled nodes are left out.
+    """
+    from sklearn.metrics import adjusted_rand_score  # slow to import
+
+    measure = metric or adjusted_rand_score
+    device = next((parameter.device for parameter in model.parameters()), None)
+    scores = []
+    for graphs in [data] if isinstance(data, Data) else data:
+        graphs = graphs if device is None else copy.copy(graphs).to(device)
+        info = run_on(model, graphs)[-1]
+        scores += [measure(*graph) for graph in _labelled_graphs(info, graphs.y)]
+    if not scores:
+        raise ValueError("`data` has no labelled node")
+    return statistics.fmean(scores)
+
+
+def _labelled_graphs(info: MergeInfo, y: Tensor) -> list[ArrayLike]:
+    """For each graph, the [2, nodes] regions and labels of its labelled nodes."""
+    first = info.layers()[0]
+    region = split_regions(as_ids("y", y, info.labels.device, len(info.labels)), first.input_pairs)
+    batch, order = first.input_batch[region >= 0].sort(stable=True)
+    both = torch.stack([region, info.labels])[:, region >= 0][:, order].cpu()
+    return [part.numpy() for part in both.split(batch.bincount().tolist(), dim=1) if part.numel()]
