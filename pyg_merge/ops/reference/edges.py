@@ -31,10 +31,11 @@ def quotient(
     The third result maps each old edge to its new one, or to -1 if it lies inside a cluster.
     """
     a, b = cluster[pairs]
-    key = torch.where(a == b, -1, a.minimum(b) * count + a.maximum(b))
-    key, edge_map = torch.cat([key.new_full((1,), -1), key]).unique(return_inverse=True)
-    total = weight.new_zeros(len(key)).index_add_(0, edge_map[1:], weight)
-    return torch.stack([key[1:] // count, key[1:] % count]), total[1:], edge_map[1:] - 1
+    between = (a != b).nonzero().squeeze(1)
+    key, new = (a.minimum(b) * count + a.maximum(b))[between].unique(return_inverse=True)
+    total = weight.new_zeros(len(key)).index_add_(0, new, weight[between])
+    edge_map = torch.full_like(a, -1).index_copy_(0, between, new)
+    return torch.stack([key // count, key % count]), total, edge_map
 
 
 def overlap(value: Tensor, entries: Tensor, pairs: Tensor, num_nodes: int) -> Tensor:

@@ -46,7 +46,7 @@ def spanning_forest(pairs: Tensor, edges: Tensor, size: Tensor, max_size: int | 
             return edges[taken]
         forest = spanning_forest(ends, open_edges, size, None)
         forest = forest[dendrogram(ends[:, forest], size)[1][len(size) :] <= max_size]
-        taken[forest] = True
+        taken.index_fill_(0, forest, True)
         cluster, first = components(ends, forest, len(size))
         ends, size = cluster[ends], size.new_zeros(len(first)).index_add_(0, cluster, size)
 
@@ -75,20 +75,28 @@ def dendrogram(forest: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _boruvka(pairs: Tensor, num_nodes: int) -> tuple[Tensor, Tensor]:
-    """Each node's root, and which edges are in the spanning forest that prefers earlier edges."""
+    """Each node's root, and which edges are in the spanning forest that prefers earlier edges.
+
+    As in Awerbuch and Shiloach's version, only a flat tree joins another, by its first edge, and
+    then every node moves up. A turn at least halves the summed height of the unfinished trees, so
+    log₂ E turns always suffice. The host asks at most three times whether fewer did.
+    """
     count = pairs.size(1)
-    nodes = torch.arange(num_nodes, device=pairs.device)
-    root, taken = nodes, pairs.new_zeros(count + 1, dtype=torch.bool)
-    while True:  # every tree with an edge left joins another, so this takes log N turns
-        ends = root[pairs]
-        live = (ends[0] != ends[1]).nonzero().squeeze(1)
-        if len(live) == 0:
-            return root, taken[:count]
-        pick = torch.full_like(nodes, count)
-        pick.scatter_reduce_(0, ends[:, live].flatten(), live.repeat(2), "amin")
-        taken[pick] = True
-        parent = torch.where(pick < count, ends.sum(0)[pick.clamp(max=count - 1)] - nodes, nodes)
+    nodes, edges = (torch.arange(n, device=pairs.device) for n in (num_nodes, count))
+    parent, taken = nodes, pairs.new_zeros(count + 1, dtype=torch.bool)
+    turns = count.bit_length()
+    for turn in range(turns):
+        u, v = parent[pairs]
+        if turn > 0 and turn in (turns // 8, turns // 4, turns // 2) and torch.equal(u, v):
+            break
+        offer, pick = edges.masked_fill(u == v, count), nodes.new_full((num_nodes + 1,), count)
+        pick.scatter_reduce_(0, u, offer, "amin").scatter_reduce_(0, v, offer, "amin")
+        above = parent[parent]
+        pick.index_fill_(0, above.where(above != parent, num_nodes), count)  # it has grandchildren
+        pick = pick[:-1].masked_fill(parent != nodes, count)  # it is not a root
+        taken.index_fill_(0, pick, True)
+        parent = torch.where(pick < count, (u + v)[pick.clamp(max=count - 1)] - nodes, parent)
         parent = torch.where(parent[parent] == nodes, parent.minimum(nodes), parent)
-        for _ in range(len(live).bit_length()):
+        for _ in range(2):
             parent = parent[parent]
-        root = parent[root]
+    return parent, taken[:count]

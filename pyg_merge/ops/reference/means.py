@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from .chunks import chunks
+from .precision import widest
 
 
 def segment_mean(x: Tensor, group: Tensor, weight: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -15,7 +16,7 @@ def segment_mean(x: Tensor, group: Tensor, weight: Tensor, count: int) -> tuple[
     """
     row = group + 1
     total = weight.new_zeros(count + 1).index_add_(0, row, weight)[1:].clone()
-    sums = x.new_zeros(count + 1, x.size(1), dtype=x.dtype if x.is_mps else torch.float64)
+    sums = x.new_zeros(count + 1, x.size(1), dtype=widest(x))
     for chunk in chunks(len(x), x.size(1), x.device):
         sums.index_add_(0, row[chunk], x[chunk].to(sums.dtype) * weight[chunk, None])
     return (sums[1:] / total.clamp(min=1)[:, None]).to(x.dtype), total

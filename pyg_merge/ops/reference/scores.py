@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from .chunks import chunks
+from .precision import wide_linear, widest
 
 
 def pair_scores(x: Tensor, pairs: Tensor, weights: list[Tensor]) -> Tensor:
@@ -55,7 +56,8 @@ def boundary_scores(
     score = x.new_empty(pairs.size(1))
     for chunk in chunks(pairs.size(1), max(w0.shape), x.device):
         features = _features(x, pairs[:, chunk], size, edge_size[chunk], edge_attr[chunk])
-        score[chunk] = _head(linear(linear(features, w0, b0).relu_(), w1, b1).relu_(), w2, b2)
+        hidden = wide_linear(features, w0, b0).relu_()
+        score[chunk] = _head(wide_linear(hidden, w1, b1).relu_(), w2, b2)
     return score
 
 
@@ -91,7 +93,7 @@ def boundary_scores_backward(
 
 def _projections(x: Tensor, w0: Tensor, b0: Tensor) -> tuple[Tensor, Tensor]:
     wp, wq = w0.tensor_split(2, dim=1)
-    return linear(x, wp, b0), linear(x, wq)
+    return wide_linear(x, wp, b0), wide_linear(x, wq)
 
 
 def _features(
@@ -105,7 +107,7 @@ def _features(
 
 def _head(hidden: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     # A matrix-vector product and `sigmoid` both round a row by its position, which breaks ties.
-    logit = (hidden * weight).sum(dim=1) + bias
+    logit = (hidden * weight).sum(dim=1, dtype=widest(hidden)).to(hidden.dtype) + bias
     return 1 / (1 + logit.neg_().exp_())
 
 
@@ -113,8 +115,8 @@ def _head_backward(
     grad: Tensor, hidden: Tensor, weight: Tensor, bias: Tensor, dweight: Tensor, dbias: Tensor
 ) -> Tensor:
     """Add to the head's gradients, and return the gradient before the ReLU that made `hidden`."""
-    score = _head(hidden, weight, bias)
-    dlogit = (grad * score * (1 - score)).unsqueeze(1)
+    score = linear(hidden, weight, bias).sigmoid_()
+    dlogit = grad[:, None] * score * (1 - score)
     return _linear_backward(dlogit, hidden, weight, dweight, dbias).mul_(hidden.sign())
 
 
