@@ -1,5 +1,7 @@
 """Settings for the whole suite. `pytest --device=cuda` runs it on a GPU."""
 
+import os
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -19,6 +21,11 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="where tests put their tensors")
+
+
+def pytest_configure(config):
+    if config.getoption("--device") == "cpu":  # Triton reads this once, when it is imported
+        os.environ["TRITON_INTERPRET"] = "1"
 
 
 @pytest.fixture(scope="session")

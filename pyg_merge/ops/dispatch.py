@@ -12,9 +12,12 @@ from torch import Tensor
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Backend -> device type -> the package whose forms replace the reference ones.
+# "auto" leaves out the Triton forms because they have not yet passed on a GPU.
 _PACKAGES = {
     "auto": {"cpu": "cpu"},
     "reference": {},
+    "triton": {"cpu": "cpu", "cuda": "cuda"},
+    "interpreter": {"cpu": "cuda"},
 }
 
 
@@ -23,7 +26,8 @@ def primitive(reference: Function) -> Function:
 
     A compiled form has the name and arguments of its reference. Compiled forms compute in
     float32, so float64 takes the reference, as does everything when the environment has
-    `PYG_MERGE_BACKEND=reference`. Autocast never reaches a primitive.
+    `PYG_MERGE_BACKEND=reference`. With `torch.use_deterministic_algorithms(True)`, so do the forms
+    that their package lists as `UNORDERED`. Autocast never reaches a primitive.
     """
 
     @functools.wraps(reference)
@@ -33,7 +37,8 @@ def primitive(reference: Function) -> Function:
             raise ValueError(f"PYG_MERGE_BACKEND must be one of {list(_PACKAGES)}, not {backend!r}")
         device = first.device.type
         package = None if first.dtype == torch.float64 else _PACKAGES[backend].get(device)
-        form = reference if package is None else _form(package, reference)
+        ordered = torch.are_deterministic_algorithms_enabled()
+        form = reference if package is None else _form(package, reference, ordered)
         if not torch.is_autocast_enabled(device):
             return form(first, *args)
         with torch.autocast(device, enabled=False):
@@ -43,6 +48,7 @@ def primitive(reference: Function) -> Function:
 
 
 @functools.cache
-def _form(package: str, reference: Callable[..., Any]) -> Callable[..., Any]:
+def _form(package: str, reference: Callable[..., Any], ordered: bool) -> Callable[..., Any]:
     forms = importlib.import_module(f"{__package__}.{package}")
-    return getattr(forms, reference.__name__, reference)
+    form = getattr(forms, reference.__name__, reference)
+    return reference if ordered and form in getattr(forms, "UNORDERED", ()) else form
