@@ -20,6 +20,9 @@ from .nn.dense_merge_conv import DenseMergeConv as DenseMergeConv
 from .nn.losses import equality_loss as equality_loss
 from .nn.losses import merge_loss as merge_loss
 from .nn.merge_pooling import MergePooling as MergePooling
+from .nn.paper_losses import binary_loss as binary_loss
+from .nn.paper_losses import paper_loss as paper_loss
+from .nn.paper_losses import region_targets as region_targets
 from .nn.scorers import BoundaryScorer as BoundaryScorer
 from .nn.scorers import PairScorer as PairScorer
 from .nn.scorers import ScorerContext as ScorerContext
