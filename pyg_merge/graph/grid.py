@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -39,7 +40,7 @@ def grid_pairs(shape: Sequence[int], diagonal: bool = False, device: Device = No
         axes = (slice(max(-d, 0), n - max(d, 0)) for d, n in zip(move, shape, strict=True))
         inside[(*axes, kind)] = True
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-    jumps = (torch.tensor(moves) @ torch.tensor(strides)).to(device)
+    jumps = torch.tensor([sum(map(operator.mul, move, strides)) for move in moves], device=device)
     u, kinds = inside.view(-1, len(moves)).nonzero().T
     return torch.stack([u, u + jumps[kinds]])
 

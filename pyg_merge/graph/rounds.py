@@ -100,4 +100,5 @@ class Agglomeration:
 
 def _grown(partition: Partition) -> Tensor:
     """Which clusters have more than one node."""
-    return partition.cluster.bincount(minlength=partition.num_clusters) > 1
+    cluster = partition.cluster
+    return torch.zeros_like(partition.first).index_add_(0, cluster, torch.ones_like(cluster)) > 1

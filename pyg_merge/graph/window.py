@@ -54,7 +54,7 @@ def _ball(graph: Graph, active: Tensor, hops: int, room: int) -> Tensor:
         room -= count
         if hop > 0 and (room < 0 or count == 0):
             break
-        inside[front] = True
+        inside.index_fill_(0, front, True)
         offset = (end[front] - reach.cumsum(0)).repeat_interleave(reach, output_size=count)
         found = column[offset + torch.arange(count, device=row.device)]
         front = found[~inside[found]].unique()

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 from torch.nn import Module
-from torch.nn.parameter import is_lazy
+from torch.nn.parameter import UninitializedParameter
 from torch_geometric.nn import Linear
 
 from .. import ops
@@ -26,7 +26,7 @@ class _Aggregate(Module):
 
     def _update(self, x: Tensor, mean: Tensor) -> Tensor:
         check_tensor("x", x, self.lin.weight.device)
-        if not is_lazy(self.lin.weight):
+        if not isinstance(self.lin.weight, UninitializedParameter):
             check_channels("x", x.size(-1), self.lin.weight.size(1) // 2)
         return self.lin(torch.cat([x, mean], dim=-1)).relu()
 

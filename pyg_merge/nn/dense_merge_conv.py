@@ -30,6 +30,7 @@ class DenseMergeConv(Module):
         threshold: For inference: make `eq` and `adj` binary before features are averaged.
         scorer: A module called as `scorer(x, pairs, context)`, in place of a `PairScorer`.
 
+    >>> import torch
     >>> x, adj, eq = DenseMergeConv(8)(torch.randn(2, 5, 8), torch.ones(5, 5))
     >>> x.shape, eq.shape
     (torch.Size([2, 5, 8]), torch.Size([2, 5, 5]))

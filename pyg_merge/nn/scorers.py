@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 from torch.nn import Module
-from torch.nn.parameter import is_lazy
+from torch.nn.parameter import UninitializedParameter
 from torch_geometric.nn import Linear
 
 from .. import ops
@@ -58,7 +58,7 @@ class _FusedScorer(Module):
     def _weights(self, x: Tensor, first_channels: int) -> list[Tensor]:
         first = self.lins[0]
         check_tensor("x", x, first.weight.device)
-        if is_lazy(first.weight):
+        if isinstance(first.weight, UninitializedParameter):
             first(first.bias.new_zeros(0, first_channels))
             self.reset_parameters()
         return [p.to(x.dtype) for lin in self.lins for p in (lin.weight, lin.bias)]
@@ -82,7 +82,7 @@ class PairScorer(_FusedScorer):
         super().reset_parameters()
         first, last = self.lins
         with torch.no_grad():
-            if not is_lazy(first.weight):
+            if not isinstance(first.weight, UninitializedParameter):
                 own, other = first.weight.tensor_split(2, dim=1)
                 other.copy_(-own)
             last.weight.uniform_(-0.04 / last.in_channels, 0)

@@ -134,7 +134,10 @@ class SparseSequential(_Stack):
 def _per_node(layer: Module, x: Tensor, mask: Tensor | None) -> Tensor:
     if mask is None:
         return layer(x.flatten(0, 1)).unflatten(0, x.shape[:2])
-    rows = layer(x[mask])
+    rows = x[mask]
+    if torch.compiler.is_compiling() and layer.training:
+        torch._check(rows.size(0) > 1)  # BatchNorm asks this, and a trace cannot know
+    rows = layer(rows)
     return rows.new_zeros(*mask.shape, rows.size(1)).index_put((mask,), rows)
 
 

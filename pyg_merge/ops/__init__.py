@@ -1,7 +1,8 @@
 """The primitives that every layer, loss and converter is written on.
 
-`reference` specifies each one in plain PyTorch, `cpu` holds the Numba forms, and `dispatch` picks
-among them. Primitives trust their arguments: `pyg_merge.graph` checks them first.
+`reference` specifies each one in plain PyTorch, `cpu` holds the Numba forms, `cuda` the Triton
+ones, and `dispatch` picks among them. Primitives trust their arguments:
+`pyg_merge.graph` checks them first.
 
 Throughout, `pairs` is an int64 [2, E] list of undirected edges. It is *canonical* if it has each
 edge once, with the smaller node first, in sorted order.

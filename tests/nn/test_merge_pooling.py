@@ -1,0 +1,132 @@
+from functools import partial
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+from pyg_merge import BoundaryScorer, MergePooling, grid_pairs
+from tests.support import (
+    Closeness,
+    EdgeValue,
+    merge_by_loops,
+    pair_score,
+    path,
+    random_graph,
+    scramble,
+    seeds,
+)
+
+
+@given(seeds, st.sampled_from(["best", "all"]), st.sampled_from([1, 2, None]))
+def test_equals_plain_loops(device, seed, linkage, rounds):
+    x, edge_index = random_graph(seed, device=device)
+    pool = scramble(MergePooling(5, 16, linkage, rounds, gate=False), 2).to(device)
+    out, edges, batch, info = pool(x, edge_index)
+    labels = merge_by_loops(x, edge_index, partial(pair_score, pool.scorer), linkage, rounds)[-1]
+    assert info.cluster.tolist() == info.labels.tolist() == labels
+    assert info.size.tolist() == [labels.count(c) for c in range(len(out))]
+    assert_close(out, torch.stack([x[info.labels == c].mean(0) for c in range(len(out))]))
+    crossing = [(labels[u], labels[v]) for u, v in edge_index.T.tolist() if labels[u] != labels[v]]
+    assert list(map(tuple, edges.T.tolist())) == sorted(set(crossing))
+    assert info.edge_size.tolist() == [crossing.count(e) for e in sorted(set(crossing))]
+    assert batch.tolist() == [0] * len(out)
+
+
+def scored_path(scores, device, **options):
+    x = torch.ones(len(scores) + 1, 1, device=device)
+    pool = MergePooling(1, scorer=EdgeValue(), **options)
+    return pool(x, path(len(x), device), edge_attr=x.new_tensor(scores))
+
+
+def test_best_linkage_skips_a_bridge_and_the_threshold_is_strict(device):
+    scores = [0.9, 0.6, 0.8, 0.5]
+    assert scored_path(scores, device).info.labels.tolist() == [0, 0, 1, 1, 2]
+    assert scored_path(scores, device, linkage="all").info.labels.tolist() == [0, 0, 0, 0, 1]
+
+
+def test_a_schedule_goes_on_past_an_idle_round(device):
+    state = scored_path([0.7, 0.4, 0.2], device, threshold=[0.9, 0.6, 0.3], rounds=None)
+    assert state.info.labels.tolist() == [0, 0, 0, 1]
+
+
+def test_the_gate_is_the_mean_score_of_the_merges(device):
+    state = scored_path([0.9, 0.6, 0.75, 0.1, 0.2, 0.7], device, rounds=None)
+    assert state.x.flatten().tolist() == pytest.approx([0.75, 1, 0.7])
+
+
+@pytest.mark.parametrize("scorer", [None, BoundaryScorer(3, 2, 4)])
+def test_gradcheck_through_the_gate_and_edge_features(scorer, device):
+    x, edge_index = random_graph(1, 12, 3, device=device)
+    pool = scramble(MergePooling(3, 4, rounds=2, threshold=0.1, scorer=scorer)).to(device, float)
+    edge_attr = torch.randn(edge_index.size(1), 2).to(device, float).requires_grad_()
+
+    def run(x, edge_attr, *weights):
+        out = pool(x, edge_index, edge_attr=edge_attr)
+        return out.x, out.info.edge_attr
+
+    inputs = (x.double().requires_grad_(), edge_attr, *pool.parameters())
+    assert torch.autograd.gradcheck(run, inputs, nondet_tol=1e-12)
+
+
+@given(seeds, st.sampled_from([0.01, 1, 10]), st.booleans())
+def test_a_fresh_layer_merges_and_any_loss_reaches_its_scorer(device, seed, scale, boundary):
+    x, edge_index = random_graph(seed, degree=6, device=device)
+    pool = MergePooling(5, scorer=BoundaryScorer(5) if boundary else None).to(device)
+    out = pool(x * scale, edge_index).x
+    assert len(out) <= 0.6 * len(x)
+    out.square().sum().backward()
+    assert all(weight.grad.abs().sum() > 0 for weight in pool.parameters())
+
+
+def test_unpool_through_two_layers(device):
+    x, edge_index = random_graph(0, 40, device=device)
+    first, second = MergePooling(5).to(device), MergePooling(5, gate=False).to(device)
+    middle = first(x, edge_index)
+    top = second(*middle)
+    back = second.unpool(top.x, top.info)
+    assert_close(back, (top.x[top.info.cluster], middle.edge_index, middle.batch))
+    means = torch.stack([x[middle.info.cluster == c].mean(0) for c in middle.info.cluster])
+    assert_close(
+        first.unpool(middle.x, middle.info), (means, edge_index, torch.zeros(40).to(edge_index))
+    )
+    assert_close(second.unpool(top.x, top.info, None), first.unpool(back[0], middle.info))
+    with pytest.raises(ValueError, match="`layers` is 3"):
+        second.unpool(top.x, top.info, 3)
+    with pytest.raises(ValueError, match="`info` describes"):
+        first.unpool(x, middle.info)
+
+
+def test_a_scorer_sees_each_edge_once_with_its_context(device):
+    seen = []
+
+    class Spy(Closeness):
+        def forward(self, x, pairs, context):
+            seen.append([t.tolist() for t in (pairs, context.size, context.edge_size)])
+            return super().forward(x, pairs, context)
+
+    x = torch.tensor([[0.0], [0], [5], [5]], device=device)
+    MergePooling(1, rounds=2, scorer=Spy())(x, grid_pairs((2, 2), device=device).flip(0))
+    assert seen == [[[[0, 0, 1, 2], [1, 2, 3, 3]], [1] * 4, [1] * 4], [[[0], [1]], [2, 2], [2]]]
+
+
+def test_max_size_on_a_flat_image(device):
+    pool = MergePooling(1, rounds=None, max_size=50).to(device)
+    info = pool(torch.ones(1600, 1, device=device), grid_pairs((40, 40), device=device)).info
+    assert info.size.max() == 50 and len(info.size) <= 64 and len(info.steps) < 5
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"linkage": "single"},
+        {"rounds": 0},
+        {"threshold": 1.5},
+        {"threshold": [0.9, 0.5]},
+        {"max_size": 0},
+    ],
+)
+def test_bad_settings_are_refused(options):
+    with pytest.raises(ValueError, match=f"`{next(iter(options))}`"):
+        MergePooling(4, **options)

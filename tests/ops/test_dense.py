@@ -1,0 +1,80 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+from pyg_merge import ops
+from pyg_merge.ops import dense
+from tests.support import max_min, seeds
+
+pytestmark = pytest.mark.usefixtures("backend")
+
+
+def sparse_matrix(n, density, device):
+    return (torch.rand(2, n, n) * (torch.rand(2, n, n) < density)).to(device).requires_grad_()
+
+
+def symmetric(matrix):
+    upper = matrix.triu(1)
+    return upper + upper.mT + torch.eye(matrix.size(1), device=matrix.device)
+
+
+def assert_same_gradients(actual, expected, inputs):
+    """Compare where the inputs are not 0: which of several zeros wins a tie is arbitrary."""
+    grads = [torch.randn_like(out) for out in expected]
+    both = (torch.autograd.grad(o, inputs, grads, retain_graph=True) for o in (actual, expected))
+    for tensor, mine, theirs in zip(inputs, *both, strict=True):
+        assert_close(mine[tensor != 0], theirs[tensor != 0], atol=1e-4, rtol=1e-4)
+
+
+@given(seeds, st.integers(1, 21), st.floats(0, 1))
+def test_closure_equals_repeated_squaring(device, seed, n, density):
+    torch.manual_seed(seed)
+    inputs = sparse_matrix(n, density, device), sparse_matrix(n, density, device)
+    closed, adj = eq, _ = [symmetric(matrix) for matrix in inputs]
+    for _ in range(n.bit_length()):
+        closed = max_min(closed, closed)
+    expected = closed, max_min(max_min(closed, adj), closed)
+    actual = ops.closure(eq, adj)
+    assert_close(actual, expected, atol=0, rtol=0)
+    assert_same_gradients(actual, expected, inputs)
+
+
+@pytest.mark.parametrize("n", [1, 7, 64, 67, 131])
+@pytest.mark.parametrize("density", [0.05, 1])
+def test_max_times_equals_broadcasting(n, density, device):
+    torch.manual_seed(0)
+    a, b = sparse_matrix(n, density, device), sparse_matrix(n, density, device)
+    actual, expected = ops.max_times(a, b), (a[:, :, :, None] * b[:, None]).amax(2)
+    assert torch.equal(actual, expected)
+    assert_same_gradients([actual], [expected], (a, b))
+
+
+@pytest.mark.parametrize("n", [1, 5, 19])
+def test_symmetrize(n, device):
+    torch.manual_seed(0)
+    matrix = (torch.randint(4, (2, n, n)) * 0.4).to(device).requires_grad_()
+    eye = torch.eye(n, dtype=torch.bool, device=device)
+    expected = torch.where(eye, 1, matrix.maximum(matrix.mT).clamp(max=1))
+    actual = ops.symmetrize(matrix, None)
+    assert torch.equal(actual, expected)
+    assert_same_gradients([actual], [expected], [matrix])
+
+
+@pytest.mark.parametrize("n", [1, 5, 19])
+def test_pairs_and_back(n, device):
+    torch.manual_seed(0)
+    matrix = sparse_matrix(n, 0.3, device)
+    upper = matrix.triu(1)
+    pairs = ops.dense_pairs(matrix.detach())
+    assert torch.equal(pairs, torch.block_diag(*upper).nonzero().T)
+    actual = ops.pair_matrix(upper[upper != 0], pairs, 2, n)
+    assert torch.equal(actual, upper + upper.mT)
+    assert_same_gradients([actual], [upper + upper.mT], [matrix])
+
+
+def test_operators_are_registered_correctly(device):
+    a, b = (symmetric(sparse_matrix(4, 1, device)).detach().requires_grad_() for _ in "ab")
+    torch.library.opcheck(dense.closure_with_sources, (a, b))
+    torch.library.opcheck(dense.max_times_with_winners, (a, b))

@@ -1,0 +1,43 @@
+import pytest
+import torch
+from torch.testing import assert_close
+
+from pyg_merge import ops
+from tests.support import random_pairs
+
+pytestmark = pytest.mark.usefixtures("backend")
+
+
+@pytest.mark.parametrize(
+    ("rows", "channels", "count"), [(0, 3, 0), (4, 2, 0), (37, 5, 30), (9, 0, 2)]
+)
+def test_segment_mean_equals_a_matrix_product(rows, channels, count, device):
+    torch.manual_seed(0)
+    x = torch.randn(rows, channels, device=device, requires_grad=True)
+    group = torch.randint(-1, count, (rows,), device=device)
+    weight = torch.randint(1, 9, (rows,), device=device)
+    matrix = (group == torch.arange(count, device=device)[:, None]) * weight
+    expected = matrix.float() @ x / matrix.sum(1, keepdim=True).clamp(min=1)
+    mean, total = ops.segment_mean(x, group, weight, count)
+    assert_close((mean, total), (expected, matrix.sum(1)))
+    grad = torch.randn_like(mean)
+    assert_close(torch.autograd.grad(mean, x, grad), torch.autograd.grad(expected, x, grad))
+
+
+def test_a_mean_of_millions_is_exact(device):
+    x, ones = (
+        torch.full((2_000_000, 1), 0.1, device=device),
+        torch.ones(2_000_000, dtype=torch.long),
+    )
+    mean, total = ops.segment_mean(x, ones.to(device) - 1, ones.to(device) * 11, 1)
+    assert (mean.item(), total.item()) == (x[0].item(), 22_000_000)
+
+
+def test_neighbor_sum_equals_a_matrix_product(device):
+    torch.manual_seed(0)
+    x, pairs = torch.randn(13, 3, device=device), random_pairs(13, device=device)
+    adj = torch.eye(13, device=device)
+    adj[pairs[0], pairs[1]] = adj[pairs[1], pairs[0]] = 1
+    assert_close(ops.neighbor_sum(x, pairs), adj @ x)
+    x = x.double().requires_grad_()
+    assert torch.autograd.gradcheck(ops.neighbor_sum, (x, pairs), nondet_tol=1e-12)
