@@ -13,7 +13,7 @@ _COLUMNS = 32 * _WARPS  # one per thread, so a thread reads back only what it wr
 
 def closure(eq: Tensor, adj: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     batch, n, _ = eq.shape
-    order, link = eq.new_empty(2, batch, n, dtype=torch.int32)
+    order, link = (eq.new_empty(batch, n, dtype=torch.int32) for _ in range(2))
     strength = eq.new_empty(batch, n)
     width = max(triton.next_power_of_2(n), 256)
     launch(_prim, (batch,), eq, order, link, strength, n, width, num_warps=min(width // 256, 32))

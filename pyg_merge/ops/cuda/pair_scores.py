@@ -1,8 +1,7 @@
 """The paper's scorer: project each node once, and fuse the rest per edge.
 
 Equal rows must get equal scores wherever they stand. So the projection is our own product, which
-sums every row in one order and never uses TF32, and the edge kernels are built without fused
-multiply-adds, which the compiler would place differently for different rows.
+sums every row in one order and never uses TF32.
 """
 
 import torch
@@ -22,7 +21,7 @@ def pair_scores(x: Tensor, pairs: Tensor, weights: list[Tensor]) -> Tensor:
     score = x.new_empty(count)
     arguments = _project(x, _side_by_side(w0), b0), pairs, w1, b1, score, count, len(w0)
     grid = (triton.cdiv(count, _EDGES),)
-    launch(_forward, grid, *arguments, _EDGES, _UNITS, enable_fp_fusion=False)
+    launch(_forward, grid, *arguments, _EDGES, _UNITS)
     return score
 
 

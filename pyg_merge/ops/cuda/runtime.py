@@ -13,13 +13,16 @@ from torch import Tensor
 
 
 def launch(kernel: Any, grid: tuple[int, ...], first: Tensor, *rest: Any, **options: Any) -> None:
-    """Run a kernel on the device of `first`. The tensors that it writes must be contiguous."""
+    """Run a kernel on the device of `first`. The tensors that it writes must be contiguous.
+
+    The compiler may not fuse multiplies with adds: it could do so for some rows and not others.
+    """
     if not (first.is_cuda or triton.knobs.runtime.interpret):
         raise RuntimeError("Triton runs on the CPU only if Python starts with TRITON_INTERPRET=1")
     if all(grid):
         args = (arg.contiguous() if isinstance(arg, Tensor) else arg for arg in (first, *rest))
         with torch.cuda.device_of(first):
-            kernel[grid](*args, **options)
+            kernel[grid](*args, enable_fp_fusion=False, **options)
 
 
 @triton.jit
