@@ -1,0 +1,155 @@
+"""From triangles as files hold them to a welded, oriented surface."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+
+_TOLERANCE = 1e-6  # of the mesh's radius: nearer vertices are one, and thinner faces have no area
+
+
+@dataclass(frozen=True, eq=False)
+class Surface:
+    """The distinct faces of a mesh, centred and scaled to a root mean square radius of 1.
+
+    Attributes:
+        centre: The centre of each face [F, 3].
+        normal: Unit normals [F, 3], pointing outwards. A face with no area has a neighbour's.
+        area: Areas [F].
+        pairs: The faces that share an edge [2, E], each pair once.
+        length: The length of that edge [E].
+        angle: The dihedral angle there [E]: 0 if flat, positive if concave, negative if convex.
+        kept: The input face behind each face [F].
+        proxy: The face that stands for each input face. A repeat has its first copy, a face with
+            a repeated vertex has one that it touches, and if it touches none it has -1.
+    """
+
+    centre: Floats
+    normal: Floats
+    area: Floats
+    pairs: Ints
+    length: Floats
+    angle: Floats
+    kept: Ints
+    proxy: Ints
+
+    @classmethod
+    def from_triangles(cls, pos: Floats, face: Ints) -> Surface:
+        """From vertices [V, 3] and faces [faces, 3]."""
+        pos, face = _weld(pos, face)
+        kept, proxy = _distinct(face, len(pos))
+        face = face[kept]
+        corners = pos[face]
+        sides = np.roll(corners, -1, axis=1) - corners
+        lengths = np.linalg.norm(sides, axis=2)
+        normal = np.cross(sides[:, 0], sides[:, 1])
+        area = np.linalg.norm(normal, axis=1) / 2
+        flat = 2 * area <= _TOLERANCE * lengths.max(axis=1)
+        if flat.all():
+            raise ValueError("the mesh has no face with an area")
+        normal /= np.where(flat, np.inf, 2 * area)[:, None]
+        centre = corners.mean(axis=1)
+        centre -= np.average(centre, axis=0, weights=area)
+        spread = (centre**2).sum(axis=1) + (lengths**2).sum(axis=1) / 36
+        radius = np.sqrt(np.average(spread, weights=area))
+
+        shared, manifold = _shared_sides(face, len(pos))
+        pairs = shared // 3
+        agree = np.not_equal(*face.ravel()[shared])  # they run along their edge in opposite ways
+        sign = _orient(pairs[:, manifold], agree[manifold], centre, normal, area)
+        normal *= sign[:, None]
+        agree ^= np.not_equal(*sign[pairs])
+        _lend_normals(normal, flat, pairs)
+        along = sides.reshape(-1, 3)[shared[0]] * sign[pairs[0], None]
+        angle = _dihedral(normal[pairs], along, agree, manifold)
+        length = lengths.ravel()[shared[0]] / radius
+        return cls(centre / radius, normal, area / radius**2, pairs, length, angle, kept, proxy)
+
+
+def _components(links: Ints, count: int) -> Ints:
+    graph = coo_array((np.ones(links.shape[1], dtype=bool), tuple(links)), shape=(count, count))
+    return connected_components(graph, directed=False)[1].astype(np.int64)
+
+
+def _weld(pos: Floats, face: Ints) -> tuple[Floats, Ints]:
+    """Drop unused vertices, join those that coincide, and bring the rest within the unit ball."""
+    used, face = np.unique(face.ravel(), return_inverse=True)
+    pos, place = np.unique(pos[used], axis=0, return_inverse=True)
+    pos -= pos.mean(axis=0)
+    pos /= np.linalg.norm(pos, axis=1).max() or 1
+    vertex = _components(KDTree(pos).query_pairs(_TOLERANCE, output_type="ndarray").T, len(pos))
+    return pos[np.unique(vertex, return_index=True)[1]], vertex[place.ravel()][face].reshape(-1, 3)
+
+
+def _distinct(face: Ints, num_vertices: int) -> tuple[Ints, Ints]:
+    """`Surface.kept` and `Surface.proxy`."""
+    ordered = np.sort(face, axis=1)
+    _, first, copy = np.unique(ordered, axis=0, return_index=True, return_inverse=True)
+    proper = np.diff(ordered).min(axis=1) > 0
+    kept = np.sort(first[proper[first]])
+    touching = np.full(num_vertices, -1)
+    touching[face[kept]] = np.arange(len(kept))[:, None]
+    original = np.searchsorted(kept, first[copy.ravel()])
+    return kept, np.where(proper, original, touching[face].max(axis=1))
+
+
+def _shared_sides(face: Ints, num_vertices: int) -> tuple[Ints, NDArray[np.bool_]]:
+    """Each two sides (3 × face + corner) on one edge, and whether no third lies on it."""
+    following = np.roll(face, -1, axis=1)
+    key = (np.minimum(face, following) * num_vertices + np.maximum(face, following)).ravel()
+    order = np.argsort(key, kind="stable")
+    _, start, count = np.unique(key[order], return_index=True, return_counts=True)
+    shared, manifold = [np.empty((2, 0), dtype=np.int64)], [np.empty(0, dtype=bool)]
+    for fan in np.unique(count):
+        places = np.stack(np.triu_indices(fan, 1))[:, :, None] + start[count == fan]
+        shared.append(order[places.reshape(2, -1)])
+        manifold.append(np.full(shared[-1].shape[1], fan == 2))
+    return np.concatenate(shared, axis=1), np.concatenate(manifold)
+
+
+def _orient(
+    pairs: Ints, agree: NDArray[np.bool_], centre: Floats, normal: Floats, area: Floats
+) -> Floats:
+    """The sign that winds each face like its neighbours, and each sheet around a positive volume.
+
+    Every face has a front and a back, and each edge joins those that continue one another. A
+    sheet then has two components, unless it is one-sided, in which case its winding is kept.
+    """
+    count, (u, v) = len(area), pairs
+    links = np.hstack([[u, v + count * ~agree], [u + count, v + count * agree]])
+    front, back = _components(links, 2 * count).reshape(2, count)
+    sign = np.where(front <= back, 1.0, -1.0)
+    sheet = np.minimum(front, back)
+    moments = np.stack([np.bincount(sheet, area * axis) for axis in centre.T], axis=1)
+    middle = moments[sheet] / np.bincount(sheet, area)[sheet, None].clip(min=_TOLERANCE**3)
+    volume = np.bincount(sheet, sign * area * ((centre - middle) * normal).sum(axis=1))
+    return np.where(volume[sheet] < 0, -sign, sign)
+
+
+def _lend_normals(normal: Floats, missing: NDArray[np.bool_], pairs: Ints) -> None:
+    """Give faces without a normal that of the nearest face with one, so creases stay visible."""
+    missing, links = missing.copy(), np.hstack([pairs, pairs[::-1]])
+    while True:
+        links = links[:, missing[links[0]]]
+        borrower, lender = links[:, ~missing[links[1]]]
+        if len(borrower) == 0:
+            return
+        normal[borrower], missing[borrower] = normal[lender], False
+
+
+def _dihedral(
+    normals: Floats, along: Floats, agree: NDArray[np.bool_], manifold: NDArray[np.bool_]
+) -> Floats:
+    """Signed angles. Where sheets meet, or one is one-sided, any bend counts as concave."""
+    first, second = normals[0], np.where(agree[:, None], normals[1], -normals[1])
+    sine = (np.cross(second, first) * along).sum(axis=1) / np.linalg.norm(along, axis=1)
+    angle = np.arctan2(sine, (first * second).sum(axis=1))
+    return np.where(agree & manifold, angle, np.abs(angle))

@@ -1,0 +1,246 @@
+import itertools
+import math
+
+import numpy as np
+import pytest
+import torch
+from scipy.spatial import ConvexHull
+from scipy.spatial.transform import Rotation
+from sklearn.metrics import rand_score
+from torch_geometric.data import Batch, Data
+
+from benchmarks.meshes import Mesh, average_linkage
+from pyg_merge.mesh import FaceGraph, MeshSegmenter
+from pyg_merge.mesh.patches import patch_graph, patch_labels
+
+
+def mesh(pos, face, **extra):
+    pos = torch.tensor(np.array(pos), dtype=torch.float64)
+    return Data(pos=pos, face=torch.tensor(np.array(face)).T, **extra)
+
+
+def graph(pos, face, **extra):
+    return FaceGraph()(mesh(pos, face, **extra))
+
+
+def peanut(seed, count=60):
+    """Two uneven lobes with a waist, wound at random, and the lobe of each face."""
+    rng = np.random.default_rng(seed)
+    pos = rng.normal(size=(count, 3))
+    pos /= np.linalg.norm(pos, axis=1, keepdims=True)
+    face = ConvexHull(pos).simplices
+    waist = rng.uniform(-0.3, 0.3)
+    y = torch.tensor(pos[face, 0].mean(1) > waist).long()
+    pos[:, 1:] *= 1 - 0.7 * np.exp(-((pos[:, :1] - waist) ** 2) / 0.08)
+    return pos * [1.6, 1, 0.9], face, y
+
+
+def stair():
+    """A closed prism over an L, in which exactly one edge is concave."""
+    outline = [(1, 1), (1, 2), (0, 2), (0, 0), (2, 0), (2, 1)]
+    pos = [(x, y, z) for z in (0, 1) for x, y in outline]
+    face = [(base, base + i, base + i + 1) for base in (0, 6) for i in range(1, 5)]
+    for i, j in itertools.pairwise([*range(6), 0]):
+        face += [(i, j, j + 6), (i, j + 6, i + 6)]
+    return np.array(pos, dtype=float), np.array(face)
+
+
+def edges(data):
+    return dict(zip(map(tuple, data.edge_index.T.tolist()), data.edge_attr.tolist(), strict=True))
+
+
+def sharing_an_edge(face):
+    pairs = itertools.permutations(range(len(face)), 2)
+    return {(i, j) for i, j in pairs if len(set(face[i]) & set(face[j])) == 2}
+
+
+def assert_same(a, b, tolerance=1e-4):
+    assert torch.equal(a.edge_index, b.edge_index)
+    for key in ("x", "edge_attr", "area"):
+        torch.testing.assert_close(a[key], b[key], atol=tolerance, rtol=tolerance)
+
+
+def test_angles_lengths_and_areas_of_a_known_solid():
+    pos, face = stair()
+    result = graph(pos, face)
+    assert set(edges(result)) == sharing_an_edge(face)
+    unit = math.sqrt(14 / result.area.sum())
+    for (i, j), (concave, convex, length) in edges(result).items():
+        shared = sorted(set(face[i]) & set(face[j]))
+        coplanar = np.ptp(pos[[*face[i], *face[j]]], axis=0).min() == 0
+        angle = 0 if coplanar else math.pi / 2
+        expected = (angle, 0) if shared == [0, 6] else (0, angle)
+        assert (concave, convex) == pytest.approx(expected, abs=1e-6)
+        assert length * unit == pytest.approx(math.dist(*pos[shared]), rel=1e-5)
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1e6, -1.0])
+def test_features_ignore_pose_scale_and_mirroring(scale):
+    pos, face, _ = peanut(0, 500)  # more faces than the descriptors sample
+    moved = (Rotation.from_rotvec([0.3, -1, 2]).apply(pos) + np.array([5, 7, -3])) * scale
+    assert_same(graph(moved, face), graph(pos, face))
+
+
+def test_winding_does_not_matter_in_any_piece():
+    pos, face, _ = peanut(1)
+    pos, face = np.vstack([pos, pos / 2 + 5]), np.vstack([face, face + len(pos)])
+    shuffled = np.random.default_rng(0).permuted(face, axis=1)
+    assert_same(graph(pos, shuffled), graph(pos, face))
+    assert_same(graph(pos, face[:, ::-1]), graph(pos, face))
+
+
+def test_features_follow_the_order_of_faces():
+    pos, face, _ = peanut(2)
+    order = np.random.default_rng(0).permutation(len(face))
+    torch.testing.assert_close(graph(pos, face[order]).x, graph(pos, face).x[order])
+
+
+def test_loose_triangles_are_welded_and_unused_vertices_ignored():
+    pos, face, _ = peanut(3)
+    loose = pos[face.ravel()] + np.random.default_rng(0).normal(0, 1e-8, (face.size, 3))
+    loose = np.vstack([loose, [[1e9, np.nan, 0]]])
+    assert_same(graph(loose, np.arange(face.size).reshape(-1, 3)), graph(pos, face))
+
+
+def test_repeated_and_collapsed_faces_hang_on_a_real_one():
+    pos, face, _ = peanut(4)
+    a, b, c = face[0]
+    count, clean = len(face), graph(pos, face)
+    spare = [(c, b, a), (a, a, b), (c, c, c), [len(pos)] * 3]
+    result = graph(np.vstack([pos, [[0, 0, 0]]]), np.vstack([face, spare]))
+    assert_same(result.subgraph(torch.arange(count)), clean)
+    hosts = {i: j for i, j in edges(result) if i >= count}
+    assert hosts.keys() == {count, count + 1, count + 2}
+    assert hosts[count] == 0
+    for i, host in hosts.items():
+        assert set(spare[i - count]) & set(face[host])
+        assert torch.equal(result.x[i], result.x[host])
+    assert result.area[count:].sum() == 0
+
+
+def test_a_sliver_on_a_crease_keeps_the_crease():
+    pos = [(0, 0, 0), (2, 0, 0), (1, 0, 0), (1, 1, 0), (1, 0, 1)]
+    result = edges(graph(pos, [(0, 1, 3), (0, 2, 1), (0, 4, 2), (2, 4, 1)]))
+    for path in ([(0, 1), (1, 2)], [(0, 1), (1, 3)]):
+        assert sum(sum(result[step][:2]) for step in path) == pytest.approx(math.pi / 2)
+
+
+def test_every_two_faces_on_a_non_manifold_edge_are_adjacent():
+    pos = [(0, 0, 0), (0, 0, 1), (1, 0, 0), (-1, 0, 0), (0, 1, 0)]
+    result = edges(graph(pos, [(0, 1, 2), (0, 1, 3), (1, 0, 4)]))
+    concave = [result[pair][0] for pair in [(0, 1), (0, 2), (1, 2)]]
+    assert concave == pytest.approx([0, math.pi / 2, math.pi / 2], abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    "face",
+    [
+        [(0, 1, 2)],
+        [(0, 1, 2), (3, 4, 5)],
+        [(0, 1, 2), (2, 3, 4)],
+        [(i, (i + 1) % 5, (i + 2) % 5) for i in range(5)],
+    ],
+    ids=["one face", "apart", "a shared corner", "Möbius strip"],
+)
+def test_open_surfaces_go_through_the_model(face):
+    result = graph(np.random.default_rng(0).normal(size=(6, 3)), face)
+    assert set(edges(result)) == sharing_an_edge(face)
+    assert result.x.isfinite().all()
+    assert MeshSegmenter()(result).cut(num_segments=len(face)).tolist() == list(range(len(face)))
+
+
+def test_the_input_and_its_other_attributes_are_kept():
+    pos, face, y = peanut(5)
+    source = mesh(pos, face, y=y, num_nodes=len(pos))
+    result = FaceGraph()(source)
+    assert source.face.shape == (3, len(face))
+    assert source.num_nodes == len(pos)
+    assert result.validate()
+    assert result.x.shape == (len(face), FaceGraph.num_features)
+    assert torch.equal(Batch.from_data_list([result, result]).y, y.repeat(2))
+
+
+@pytest.mark.parametrize(
+    ("pos", "face", "message"),
+    [
+        (np.eye(3)[:, :2], [(0, 1, 2)], "`pos` must have shape"),
+        (np.eye(3), [(0, 1, 2, 0)], "`face` must have shape"),
+        (np.eye(3), np.empty((0, 3), dtype=int), "at least one face"),
+        (np.eye(3), [(0, 1, 3)], "names a vertex"),
+        (np.eye(3), [(0, 1, -1)], "names a vertex"),
+        (np.full((3, 3), np.nan), [(0, 1, 2)], "NaN"),
+        (np.ones((3, 3)), [(0, 1, 2)], "no face with an area"),
+        (np.arange(9).reshape(3, 3), [(0, 1, 2)], "no face with an area"),
+    ],
+)
+def test_bad_meshes_are_refused(pos, face, message):
+    with pytest.raises(ValueError, match=message):
+        graph(pos, face)
+
+
+def test_patches_cover_the_faces():
+    faces = graph(*peanut(6, 200)[:2])
+    patches = patch_graph(faces, 30)
+    assert patches.num_nodes == 30
+    for patch in range(30):
+        members = faces.x[patches.label_index == patch]
+        assert len(members) == patches.node_size[patch]
+        torch.testing.assert_close(patches.x[patch], members.mean(0))
+
+
+def test_a_patch_takes_the_most_frequent_of_its_labelled_faces():
+    y = torch.tensor([[7, 7, 3, 3, 3, 7], [-1, -1, 5, -2, -1, -1]])
+    assert patch_labels(y, torch.tensor([0, 0, 0, 1, 1, 1])).tolist() == [[7, 3], [5, -1]]
+
+
+def test_training_finds_the_lobes_of_unseen_meshes(device):
+    torch.manual_seed(0)
+    graphs = [graph(pos, face, y=y) for pos, face, y in (peanut(s, 200) for s in range(7))]
+    graphs[0].y = torch.stack([graphs[0].y, 9 - graphs[0].y, torch.full_like(graphs[0].y, -1)])
+    model = MeshSegmenter(16, 1, num_patches=50).to(device)
+
+    def score():
+        return np.mean([rand_score(g.y, model(g).cut().cpu()) for g in graphs[4:]])
+
+    assert score() < 0.6
+    model.fit(graphs[:4], steps=100, lr=0.02, progress=False)
+    assert score() > 0.8
+    copy = MeshSegmenter(16, 1, num_patches=50).to(device)
+    copy.load_state_dict(model.state_dict())
+    assert torch.equal(copy(graphs[6]).scores, model(graphs[6]).scores)
+    assert model(graphs[6]).cut(1.0, min_size=40).bincount().min() >= 40
+
+
+def test_the_model_refuses_what_it_cannot_use():
+    pos, face, y = peanut(7)
+    model = MeshSegmenter()
+    with pytest.raises(ValueError, match="FaceGraph"):
+        model(mesh(pos, face))
+    with pytest.raises(ValueError, match="an id per face"):
+        model.fit([graph(pos, face, y=y[1:])])
+    with pytest.raises(ValueError, match="no labelled face"):
+        model.fit([graph(pos, face, y=y - 2)])
+
+
+def test_benchmark_rand_error_matches_scikit_learn():
+    labels, *y = np.random.default_rng(0).integers(5, size=(4, 200))
+    scored = Mesh("", Data(y=torch.tensor(np.stack(y))))
+    assert scored.rand_error(labels) == pytest.approx(
+        1 - np.mean([rand_score(r, labels) for r in y])
+    )
+    between = [1 - rand_score(a, b) for a, b in itertools.combinations(y, 2)]
+    assert scored.human_error() == pytest.approx(np.mean(between))
+
+
+def test_benchmark_baseline_matches_average_linkage_by_definition():
+    rng = np.random.default_rng(0)
+    pairs = np.array([(i, j) for i, j in sorted(sharing_an_edge(stair()[1])) if i < j])
+    angle, length = rng.uniform(0.1, 1, (2, len(pairs)))
+    hierarchy = average_linkage(*map(torch.tensor, (pairs.T, angle, length)), 20)
+    labels = np.arange(20)
+    for count in range(19, 0, -1):
+        ends = np.sort(labels[pairs], axis=1)
+        borders = {(a, b): (ends == (a, b)).all(axis=1) for a, b in ends if a != b}
+        a, b = min(borders, key=lambda k: np.average(angle, weights=length * borders[k]))
+        labels[labels == b] = a
+        assert rand_score(labels, hierarchy.cut(num_segments=count)) == 1
