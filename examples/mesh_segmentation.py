@@ -25,15 +25,15 @@ from pyg_merge.mesh import FaceGraph, MeshSegmenter
 
 
 def creature(rng: np.random.Generator, resolution: int) -> Data:
-    """A smooth union of capsules. In `y`, each face has the number of its nearest capsule."""
+    """A smooth, stretched union of capsules. `y` has the nearest capsule of each face."""
     half = np.array([rng.uniform(0.2, 0.35), 0, 0])
     neck = half + np.array([0.25, 0, rng.uniform(0.1, 0.25)])
-    capsules = [(-half, half, rng.uniform(0.2, 0.26)), (neck, neck + 0.02, rng.uniform(0.15, 0.2))]
+    capsules = [(-half, half, rng.uniform(0.13, 0.26)), (neck, neck + 0.02, rng.uniform(0.15, 0.2))]
     limbs = [[x, y, -0.7] for x in (-0.4, 0.4) for y in (-0.6, 0.6)] + [[-1, 0, 0.7], [0, 0, 1]]
     for direction in rng.permutation(limbs)[: rng.integers(3, 7)]:
         root = half * np.sign(direction[0])
         tip = root + rng.uniform(0.45, 0.6) * (direction + rng.uniform(-0.15, 0.15, 3))
-        capsules.append((root, tip, rng.uniform(0.07, 0.11)))
+        capsules.append((root, tip, rng.uniform(0.06, 0.12)))
 
     def distances(points: np.ndarray) -> np.ndarray:
         rows = []
@@ -45,9 +45,11 @@ def creature(rng: np.random.Generator, resolution: int) -> Data:
 
     axis, spacing = np.linspace(-1.2, 1.2, resolution, retstep=True)
     grid = np.stack(np.meshgrid(axis, axis, axis, indexing="ij"), axis=-1)
-    pos, face, _, _ = marching_cubes(np.logaddexp.reduce(-50 * distances(grid)), 0)
+    sharpness = 12 * 4 ** rng.random()
+    pos, face, _, _ = marching_cubes(np.logaddexp.reduce(-sharpness * distances(grid)), 0)
     pos = pos * spacing + axis[0]
     y = distances(pos[face].mean(axis=1)).argmin(axis=0)
+    pos *= rng.uniform(0.5, 1.5, 3)
     return Data(pos=torch.tensor(pos), face=torch.tensor(face.T.copy()), y=torch.tensor(y))
 
 
@@ -83,12 +85,12 @@ def main(
     torch.manual_seed(0)
     rng, to_graph = np.random.default_rng(0), FaceGraph()
     own = None if mesh is None else read_mesh(mesh)
-    count, resolution, patches, steps = (4, 32, 200, 80) if quick else (16, 56, 600, 400)
+    count, resolution, patches, steps = (4, 32, 200, 80) if quick else (24, 48, 400, 400)
     model = MeshSegmenter(num_patches=patches).to(device)
     model.fit([to_graph(creature(rng, resolution)) for _ in range(count)], steps)
 
     def segment(mesh: Data, num_segments: int | None = None) -> Tensor:
-        hierarchy, min_size = model(to_graph(mesh)), 1 + mesh.num_faces // 200
+        hierarchy, min_size = model(to_graph(mesh)), 1 + mesh.face.size(1) // 200
         return hierarchy.cut(num_segments=num_segments, min_size=min_size).cpu()
 
     out.mkdir(parents=True, exist_ok=True)
