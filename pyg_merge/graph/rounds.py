@@ -52,7 +52,7 @@ class Agglomeration:
             chosen = chosen[ops.ranking(eligible[chosen])]
             chosen = ops.spanning_forest(pairs, chosen, size, self.max_size)
         partition = Partition.connected(pairs, chosen, len(size))
-        return Round(pairs, size, graph.origin, score, chosen, partition)
+        return Round(pairs, size, graph.origin, score, chosen, partition, set())
 
     def _converge(
         self, graph: Graph, threshold: float, budget: int, rim: Tensor | None

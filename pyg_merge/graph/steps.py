@@ -22,6 +22,8 @@ class Round(NamedTuple):
     score: Tensor
     chosen: Tensor
     partition: Partition
+    losses: set[str]
+    """The losses that have since taken these scores."""
 
 
 class Window(NamedTuple):

@@ -1,23 +1,65 @@
-"""The gate, through which a loss on a layer's output reaches its scorer."""
+"""The gate, through which a loss on a layer's output reaches its scorer.
+
+The gate's own gradient knows nothing of the partition. Left alone, it drives scores to exactly 1,
+where they tie and whole graphs merge, or below the threshold, where no gradient brings them back.
+So in training a penalty pushes back. It is exactly 0, and the gradient is the true one, for as long
+as the layer stays within the bounds below. It also stands aside once a loss supervises the scores.
+"""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .. import ops
+from ..graph.graph import Graph
 from ..graph.partition import Partition, take
-from ..graph.steps import Step, anchored
+from ..graph.steps import Round, Step, anchored
+
+_MAX_LOGIT = 3.0  # above that of the threshold: 0.95 for a threshold of 0.5
+_MIN_MERGES = 0.4  # as a share of the input's nodes, or of its edges if those are fewer
+_MIN_EDGES_LEFT = 0.05  # as a share of the input's, if it has at least _MANY_EDGES
+_MANY_EDGES = 256
+_STRENGTH = 0.5
 
 
-def merge_gate(steps: Sequence[Step], partition: Partition) -> Tensor:
-    """The mean score of the edges that merged each cluster, or 1 if none did."""
+def merge_gate(steps: Sequence[Step], partition: Partition) -> tuple[Tensor, Tensor]:
+    """The mean score of the edges that merged each cluster (1 if none did), and those scores."""
     scores, nodes = [], []
     for step, anchor in anchored(steps):
         scores.append(take(step.score, step.chosen))
         nodes.append(take(anchor, take(step.pairs[0], step.chosen)))
-    cluster = take(partition.cluster, torch.cat(nodes))
-    mean, count = ops.segment_mean(
-        torch.cat(scores)[:, None], cluster, torch.ones_like(cluster), partition.num_clusters
-    )
-    return torch.where(count > 0, mean[:, 0], 1)
+    chosen, cluster = torch.cat(scores), take(partition.cluster, torch.cat(nodes))
+    ones = torch.ones_like(cluster)
+    mean, count = ops.segment_mean(chosen[:, None], cluster, ones, partition.num_clusters)
+    return torch.where(count > 0, mean[:, 0], 1), chosen
+
+
+def guard(gate: Tensor, chosen: Tensor, first: Round, merged: Graph, threshold: float) -> Tensor:
+    """The same gate, with the penalty joined to its backward pass."""
+    nodes, edges, logit = len(first.size), len(first.score), chosen.logit(1e-7)
+    if edges == 0:
+        return gate
+    ceiling = torch.tensor(threshold).logit(1e-3).clamp(min=0).item() + _MAX_LOGIT
+    penalty = (logit - ceiling).relu().square().sum() / max(len(chosen), 1)
+    too_few = 1 - (nodes - merged.num_nodes) / (_MIN_MERGES * min(nodes, edges))
+    if too_few > 0:
+        penalty = penalty - too_few * first.score.logit(1e-7).clamp(max=ceiling - 2).mean()
+    too_many = 1 - merged.num_edges / (_MIN_EDGES_LEFT * edges)
+    if too_many > 0 and edges >= _MANY_EDGES:
+        penalty = penalty + too_many * logit.mean()
+    return _Guard.apply(gate, penalty, first)
+
+
+class _Guard(torch.autograd.Function):
+    """Weights the penalty by the gradient on the gate, so that the loss's scale does not matter."""
+
+    @staticmethod
+    def forward(ctx: Any, gate: Tensor, penalty: Tensor, first: Round) -> Tensor:
+        ctx.losses = first.losses
+        return gate.clone()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor | None, None]:
+        return grad, None if ctx.losses else _STRENGTH * grad.abs().sum(), None

@@ -1,7 +1,7 @@
 """MERGE on sparse graphs."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 import torch
@@ -17,8 +17,8 @@ from ..graph.info import MergeInfo, SparseState
 from ..graph.partition import take
 from ..graph.rounds import Agglomeration
 from ..graph.sparse import SparseInput, node_sizes
-from ..graph.steps import outcome
-from .gate import merge_gate
+from ..graph.steps import Round, outcome
+from .gate import guard, merge_gate
 from .scorers import PairScorer, ScorerContext, run_scorer
 
 
@@ -37,7 +37,9 @@ class MergePooling(Module):
         threshold: A pair merges when it scores strictly above this. A sequence gives each round
             its own, and the last one repeats.
         gate: Scale each output row by the mean score of the edges that merged it, so that any
-            loss on the output reaches the scorer. Rows that did not merge are not scaled.
+            loss on the output reaches the scorer. Rows that did not merge are not scaled. In
+            `train()`, the backward pass also pushes back when that loss alone would drive the
+            layer to merge everything or nothing.
         scorer: A module called as `scorer(x, pairs, context)`, in place of a `PairScorer`.
         max_size: No cluster grows past this many original nodes.
 
@@ -95,7 +97,11 @@ class MergePooling(Module):
         source = self._read(x, edge_index, batch, info, edge_attr)
         merged, steps = rule.run(source.graph, thresholds, self.rounds)
         partition = outcome(steps)
-        gate = merge_gate(steps, partition) if self.gate else None
+        gate = None
+        if self.gate:
+            gate, chosen = merge_gate(steps, partition)
+            if self.training and gate.requires_grad:
+                gate = guard(gate, chosen, cast(Round, steps[0]), merged, thresholds[-1])
         return source.report(merged, partition, steps, gate)
 
     def unpool(

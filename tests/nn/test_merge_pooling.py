@@ -60,6 +60,7 @@ def test_the_gate_is_the_mean_score_of_the_merges(device):
 def test_gradcheck_through_the_gate_and_edge_features(scorer, device):
     x, edge_index = random_graph(1, 12, 3, device=device)
     pool = scramble(MergePooling(3, 4, rounds=2, threshold=0.1, scorer=scorer)).to(device, float)
+    pool.eval()
     edge_attr = torch.randn(edge_index.size(1), 2).to(device, float).requires_grad_()
 
     def run(x, edge_attr, *weights):
