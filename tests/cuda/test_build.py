@@ -1,0 +1,36 @@
+"""Every kernel compiles for sm_90, with the arguments that its form launches it with."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+from tests.cuda.workloads import dense_training, paper_training, sparse_training
+
+
+def test_kernels_compile_for_sm_90(use, launches, forms, device, tmp_path, pytestconfig):
+    use("triton")
+    for workload in (dense_training, paper_training, sparse_training):
+        workload(device)()
+    distinct = {f.__name__: (f.__module__, f.__name__, *rest) for f, *rest in launches}
+    source = "".join(file.read_text() for file in Path(forms.__file__).parent.glob("*.py"))
+    helpers = re.findall(r"^def (\w+)\([^)]*\) -> (?!None)", source, re.M)
+    assert set(distinct) == set(re.findall(r"@triton.jit.*\ndef (\w+)", source)) - set(helpers)
+
+    torch.save(list(distinct.values()), tmp_path / "launches.pt")
+    output = subprocess.check_output(
+        [sys.executable, "-m", "tests.cuda.build", tmp_path / "launches.pt"],
+        cwd=pytestconfig.rootpath,
+        env={**os.environ, "TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)},
+    )
+    built = {kernel["name"]: kernel for kernel in json.loads(output)}
+    for name in distinct:
+        assert ".target sm_90" in built[name]["ptx"]
+        assert built[name]["cubin_bytes"] > 0
+    assert "tf32" not in built["_linear"]["ptx"]
+    assert "fma.rn.f32" in built["_linear"]["ptx"]
+    assert "fma.rn.f32" not in built["_forward"]["ptx"]

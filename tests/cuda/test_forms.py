@@ -1,0 +1,132 @@
+"""Each Triton form against its reference."""
+
+import inspect
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from pyg_merge.ops.reference import dense, forests, means, scores
+from tests.cuda.graphs import GRAPHS
+from tests.support import path
+
+
+def scorer_inputs(device, nodes, edges, channels, hidden):
+    shapes = (hidden, 2 * channels), (hidden,), (1, hidden), (1,)
+    weights = [torch.randn(shape, device=device) / shape[-1] ** 0.5 for shape in shapes]
+    x = torch.randn(channels, nodes, device=device).T
+    return x, torch.randint(max(nodes, 1), (edges, 2), device=device).T, weights
+
+
+def symmetric(values):
+    upper = values.triu(1)
+    return upper + upper.mT + torch.eye(values.size(1), device=values.device)
+
+
+def test_forms_have_the_signatures_of_their_references(forms):
+    references = {**vars(dense), **vars(forests), **vars(means), **vars(scores)}
+    for name in forms.__all__:
+        assert inspect.signature(getattr(forms, name)) == inspect.signature(references[name])
+
+
+@pytest.mark.parametrize(
+    "sizes", [(0, 0, 3, 5), (4, 0, 3, 5), (1, 1, 1, 1), (67, 71, 19, 67), (9, 64, 32, 64)]
+)
+def test_pair_scores_and_every_gradient(forms, device, sizes):
+    x, pairs, weights = scorer_inputs(device, *sizes)
+    grad = torch.randn(pairs.size(1), device=device)
+    wide = x.double(), pairs, [weight.double() for weight in weights]
+    assert_close(forms.pair_scores(x, pairs, weights), scores.pair_scores(*wide).float())
+    expected = scores.pair_scores_backward(grad.double(), *wide)
+    assert_close(forms.pair_scores_backward(grad, x, pairs, weights), [g.float() for g in expected])
+
+
+@pytest.mark.parametrize("hidden", [7, 131])
+def test_equal_pairs_tie_in_any_place_and_order(forms, device, hidden):
+    rows, _, weights = scorer_inputs(device, 2, 0, 19, hidden)
+    x, pairs = rows.repeat(37, 1), path(74, device)
+    assert len(scores.pair_scores(x, pairs, weights).unique()) == 1
+    if device.type == "cpu":  # the interpreter's `dot` is NumPy's, which rounds rows differently
+        x, weights[0] = ((t * 64).round() / 64 for t in (x, weights[0]))
+    assert len(forms.pair_scores(x, pairs, weights).unique()) == 1
+
+
+def test_a_nan_weight_reaches_the_scores(forms, device):
+    x, pairs, weights = scorer_inputs(device, 5, 7, 3, 5)
+    weights[0][2, 1] = torch.nan
+    assert forms.pair_scores(x, pairs, weights).isnan().all()
+
+
+@pytest.mark.parametrize("best_only", [False, True])
+@pytest.mark.parametrize("threshold", [-1.0, 0.0, 0.6, 1.0])
+@pytest.mark.parametrize("count", [0, 1, 601])
+def test_select_edges(forms, device, count, threshold, best_only):
+    levels = torch.tensor([-torch.inf, -0.0, 0, 1e-30, 0.6, 0.7, 0.9, 1], device=device)
+    score = levels[torch.randint(len(levels), (count,), device=device)]
+    arguments = score, torch.randint(401, (2, count), device=device), 401, threshold, best_only
+    assert_close(forms.select_edges(*arguments), forests.select_edges(*arguments))
+
+
+@pytest.mark.parametrize("graph", GRAPHS)
+@pytest.mark.parametrize("n", [0, 1, 2, 259])
+def test_components(forms, device, graph, n):
+    pairs = graph(n, device)
+    every = torch.arange(pairs.size(1), device=device)
+    for edges in (every, every[every % 7 > 0].flip(0)):
+        assert_close(forms.components(pairs, edges, n), forests.components(pairs, edges, n))
+
+
+def test_a_long_path_makes_a_shallow_tree(forms, device, launches):
+    n = 2**10
+    forms.components(path(n, device), torch.arange(n - 1, device=device), n)
+    parent = next(args[0] for function, args, _ in launches if function.__name__ == "_unite")
+    node = torch.arange(n, device=device)
+    for _ in range(4 * 10):
+        node = parent[node]
+    assert len(node.unique()) == 1
+
+
+@pytest.mark.parametrize("shape", [(0, 3), (5, 0), (1, 1), (1031, 1), (131, 5), (67, 35)])
+def test_segment_mean(forms, device, shape):
+    x = torch.randn(shape, device=device)
+    group, weight = (torch.randint(*span, shape[:1], device=device) for span in ((-1, 6), (0, 9)))
+    assert_close(forms.segment_mean(x, group, weight, 7), means.segment_mean(x, group, weight, 7))
+
+
+@pytest.mark.parametrize("shape", [(0, 3, 3), (2, 0, 0), (2, 1, 1), (3, 7, 7), (1, 67, 67)])
+@pytest.mark.parametrize("levels", [3, 2**20], ids=["ties", "distinct"])
+def test_max_times(forms, device, shape, levels):
+    a, b = torch.randint(levels, (2, *shape), device=device).mT / levels
+    assert_close(forms.max_times(a, b), dense.max_times(a, b), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("shape", [(0, 3, 3), (2, 0, 0), (2, 1, 1), (3, 7, 7)])
+def test_closure_with_ties_and_masked_nodes(forms, device, shape):
+    eq, adj = (symmetric(torch.randint(-4, 4, shape, device=device).relu() / 3) for _ in range(2))
+    for matrix in (eq, adj):
+        matrix[1:, -1:], matrix[1:, :, -1:] = 0, 0
+    *values, eq_source, adj_source = forms.closure(eq, adj)
+    assert_close(values, dense.closure(eq, adj)[:2], rtol=0, atol=0)
+    inputs = torch.cat([eq.flatten(1), adj.flatten(1)], dim=1)
+    for value, source in zip(values, (eq_source, adj_source), strict=True):
+        assert torch.equal(inputs.gather(1, source.flatten(1).long()), value.flatten(1))
+
+
+@pytest.mark.parametrize(("batch", "n"), [(3, 6), (1, 67)])
+def test_closure_and_both_gradients(forms, device, batch, n):
+    distinct = torch.randperm(2 * batch * n * n, device=device).view(2, batch, n, n)
+    eq, adj = map(symmetric, distinct / distinct.numel())
+    adj.diagonal(0, 1, 2).zero_()  # or it would decide every entry of the quotient
+    grads = torch.randn(2, batch, n, n, device=device)
+    results = []
+    for form in (forms.closure, dense.closure):
+        *values, eq_source, adj_source = form(eq, adj)
+        gradients = dense.closure_backward(*grads, eq_source, adj_source)
+        results.append([*values, *(g + g.mT for g in gradients)])  # mirrored entries are one input
+    assert_close(*results, rtol=1e-4, atol=1e-4)
+
+
+def test_cpu_tensors_need_the_interpreter(forms, monkeypatch):
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+    with pytest.raises(RuntimeError, match="TRITON_INTERPRET=1"):
+        forms.max_times(torch.ones(1, 2, 2), torch.ones(1, 2, 2))
