@@ -84,10 +84,15 @@ def merge_by_loops(x, edge_index, score, linkage="best", rounds=1, threshold=0.5
         edges = {tuple(sorted((labels[u], labels[v]))) for u, v in edge_index.T.tolist()}
         scores = {(a, b): score(means[a], means[b]).item() for a, b in edges if a != b}
         best = [max((s for e, s in scores.items() if c in e), default=0) for c in range(count)]
+
+        def voters(*ends, labels=labels):
+            smallest = min(map(labels.count, ends))
+            return [c for c in ends if linkage == "best" or labels.count(c) == smallest]
+
         chosen = [
             (a, b)
             for (a, b), s in scores.items()
-            if s > threshold and (linkage == "all" or s in (best[a], best[b]))
+            if s > threshold and (linkage == "all" or any(s == best[c] for c in voters(a, b)))
         ]
         cluster = components(torch.tensor(chosen, dtype=torch.long).view(-1, 2).T, count)
         history.append([cluster[label] for label in labels])

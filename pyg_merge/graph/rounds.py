@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -11,6 +12,8 @@ from .graph import Graph
 from .partition import Partition
 from .steps import Round, Step, Window, outcome
 from .window import lift, surroundings
+
+Linkage = Literal["best", "all", "absorb"]
 
 # Rounds move to a window after _PATIENCE in a row that each merge under 1/_QUIET of the edges of
 # a graph with at least _LARGE of them. Below that size a round's fixed cost dominates.
@@ -24,7 +27,7 @@ class Agglomeration:
     """A rule for merging: how edges are scored, and which of them are chosen."""
 
     score: Callable[[Graph], Tensor]
-    best_only: bool
+    linkage: Linkage
     max_size: int | None = None
 
     def run(
@@ -44,61 +47,69 @@ class Agglomeration:
 
     def _round(self, graph: Graph, threshold: float) -> Round:
         score, pairs, size = self.score(graph), graph.pairs, graph.size
-        eligible = score.detach()
-        if self.max_size is not None:
-            eligible = eligible.masked_fill(size[pairs].sum(0) > self.max_size, -torch.inf)
-        chosen = ops.select_edges(eligible, pairs, len(size), threshold, self.best_only)
+        eligible = self._eligible(score, pairs, size)
+        chosen = ops.select_edges(eligible, pairs, len(size), threshold, self.linkage != "all")
+        if self.linkage == "absorb":
+            chosen = ops.best_of_smaller(eligible, pairs, chosen, size)
         if self.max_size is not None:
             chosen = chosen[ops.ranking(eligible[chosen])]
             chosen = ops.spanning_forest(pairs, chosen, size, self.max_size)
         partition = Partition.connected(pairs, chosen, len(size))
         return Round(pairs, size, graph.origin, score, chosen, partition, set())
 
+    def _eligible(self, score: Tensor, pairs: Tensor, size: Tensor) -> Tensor:
+        if self.max_size is None:
+            return score.detach()
+        return score.detach().masked_fill(size[pairs].sum(0) > self.max_size, -torch.inf)
+
     def _converge(
         self, graph: Graph, threshold: float, budget: int, rim: Tensor | None
     ) -> tuple[Graph, list[Step], int]:
         """Run up to `budget` rounds. Returns the budget left, which is 0 once nothing merges.
 
-        Both ends of an edge above the threshold always merge with something. So only the edges
-        of nodes that have just merged can be chosen next, and when those are few, the rounds go
-        on in a window around them. In a window, `rim` marks the nodes that have edges outside it,
-        and the run returns as soon as one of them merges.
+        An edge can be chosen only if it was above the threshold in the last round, or an end of
+        it has just merged. When such edges are few, the rounds go on in a window around them. In
+        a window, `rim` lists the nodes that have edges outside it, and the run returns as soon as
+        one of them merges.
         """
         steps: list[Step] = []
         quiet_since = budget
         while budget > 0:
             step: Step | None = None
-            if (quiet := quiet_since - budget) >= _PATIENCE and self.max_size is None:
-                step, budget = self._window(graph, steps[-1], 4 * quiet, threshold, budget, rim)
+            quiet = quiet_since - budget
+            if quiet >= _PATIENCE and isinstance(last := steps[-1], Round):
+                step, budget = self._window(graph, last, 4 * quiet, threshold, budget, rim)
             if step is None:
                 step, budget = self._round(graph, threshold), budget - 1
             steps.append(step)
             merges = graph.num_nodes - step.partition.num_clusters
             if merges == 0:
                 return graph, steps, 0
-            if graph.num_edges < _LARGE or (
-                isinstance(step, Round) and merges * _QUIET > graph.num_edges
-            ):
+            busy = isinstance(step, Round) and merges * _QUIET > graph.num_edges
+            if busy or graph.num_edges < _LARGE:
                 quiet_since = budget
-            graph = graph.contract(step.partition)
+            before, graph = graph, graph.contract(step.partition)
             if rim is not None:
-                if _grown(step.partition)[step.partition.cluster[rim]].any():
+                size, rim = before.size[rim], step.partition.cluster[rim]
+                if (graph.size[rim] > size).any():
                     break
-                rim = step.partition.cluster[rim]
         return graph, steps, budget
 
     def _window(
-        self, graph: Graph, last: Step, hops: int, threshold: float, budget: int, rim: Tensor | None
+        self,
+        graph: Graph,
+        last: Round,
+        hops: int,
+        threshold: float,
+        budget: int,
+        rim: Tensor | None,
     ) -> tuple[Window | None, int]:
-        found = surroundings(graph, _grown(last.partition), hops, rim)
+        above = self._eligible(last.score, last.pairs, last.size) > threshold
+        active = torch.zeros_like(graph.size, dtype=torch.bool)
+        active.index_fill_(0, last.partition.cluster[last.pairs[:, above]].flatten(), True)
+        found = surroundings(graph, active, hops, rim)
         if found is None:
             return None, budget
         nodes, subgraph, rim = found
         _, steps, budget = self._converge(subgraph, threshold, budget, rim)
         return Window(nodes, steps, lift(outcome(steps), nodes, graph.num_nodes)), budget
-
-
-def _grown(partition: Partition) -> Tensor:
-    """Which clusters have more than one node."""
-    cluster = partition.cluster
-    return torch.zeros_like(partition.first).index_add_(0, cluster, torch.ones_like(cluster)) > 1

@@ -2,12 +2,13 @@
 
 import copy
 from collections.abc import Collection
-from typing import Any, Literal
+from typing import Any
 
 import torch_geometric.nn as gnn
 from torch import nn
 from torch.nn.parameter import is_lazy
 
+from ..graph.rounds import Linkage
 from .aggregate import DenseSAGEAggregate, SAGEAggregate
 from .dense_merge_conv import DenseMergeConv
 from .merge_pooling import MergePooling
@@ -29,7 +30,7 @@ _PER_NODE = {
 def to_sparse(
     model: nn.Module,
     threshold: float = 0.5,
-    linkage: Literal["best", "all"] = "all",
+    linkage: Linkage = "all",
     rounds: int | None = 1,
     per_node: Collection[type] = (),
 ) -> Any:

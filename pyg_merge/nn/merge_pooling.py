@@ -1,7 +1,7 @@
 """MERGE on sparse graphs."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, cast
+from typing import Any, cast, get_args
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from ..graph.graph import Graph
 from ..graph.hierarchy import Hierarchy
 from ..graph.info import MergeInfo, SparseState
 from ..graph.partition import take
-from ..graph.rounds import Agglomeration
+from ..graph.rounds import Agglomeration, Linkage
 from ..graph.sparse import SparseInput, node_sizes
 from ..graph.steps import Round, outcome
 from .gate import guard, merge_gate
@@ -33,6 +33,8 @@ class MergePooling(Module):
         hidden_channels: The hidden width of the default scorer.
         linkage: `"all"` merges every edge above the threshold. `"best"` merges only those that
             score highest for either end, so one wrong edge rarely joins two large regions.
+            `"absorb"` merges only those that score highest for their smaller end, so a sliver
+            cannot join the regions on its two sides either: use it for images and meshes.
         rounds: How often to score and contract. With None, until nothing merges.
         threshold: A pair merges when it scores strictly above this. A sequence gives each round
             its own, and the last one repeats.
@@ -53,7 +55,7 @@ class MergePooling(Module):
         self,
         in_channels: int,
         hidden_channels: int = 64,
-        linkage: Literal["best", "all"] = "best",
+        linkage: Linkage = "best",
         rounds: int | None = 1,
         threshold: float | Sequence[float] = 0.5,
         gate: bool = True,
@@ -142,14 +144,14 @@ class MergePooling(Module):
 
     def _settings(self) -> tuple[Agglomeration, list[float]]:
         """Check the attributes, which users may change between calls."""
-        if self.linkage not in ("best", "all"):
-            raise ValueError(f"`linkage` must be 'best' or 'all', not {self.linkage!r}")
+        if self.linkage not in get_args(Linkage):
+            raise ValueError(f"`linkage` must be one of {get_args(Linkage)}, not {self.linkage!r}")
         check_positive("rounds", self.rounds)
         check_positive("max_size", self.max_size)
         thresholds = [check_threshold(t) for t in np.ravel(self.threshold)]
         if not 1 <= len(thresholds) <= (self.rounds or len(thresholds)):
             raise ValueError(f"`threshold` has {len(thresholds)} values for rounds={self.rounds}")
-        return Agglomeration(self._score, self.linkage == "best", self.max_size), thresholds
+        return Agglomeration(self._score, self.linkage, self.max_size), thresholds
 
     def _read(self, x: Tensor, *rest: Any) -> SparseInput:
         source = SparseInput.read(x, *rest)

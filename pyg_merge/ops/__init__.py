@@ -12,7 +12,7 @@ from .dense import closure, max_times
 from .dispatch import primitive
 from .matrices import dense_pairs, pair_matrix, symmetrize
 from .means import neighbor_sum, segment_mean
-from .reference import edges, forests
+from .reference import edges, forests, linkage
 from .scores import boundary_scores, pair_scores
 
 undirected = primitive(edges.undirected)
@@ -20,12 +20,14 @@ directed = primitive(edges.directed)
 quotient = primitive(edges.quotient)
 overlap = primitive(edges.overlap)
 select_edges = primitive(forests.select_edges)
+best_of_smaller = primitive(linkage.best_of_smaller)
 components = primitive(forests.components)
 spanning_forest = primitive(forests.spanning_forest)
 dendrogram = primitive(forests.dendrogram)
 ranking = primitive(forests.ranking)
 
 __all__ = [
+    "best_of_smaller",
     "boundary_scores",
     "closure",
     "components",

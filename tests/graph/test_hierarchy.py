@@ -31,7 +31,7 @@ def assert_nested(cuts):
         assert len(set(zip(fine.tolist(), coarse.tolist(), strict=True))) == len(fine.unique())
 
 
-@given(seeds, st.booleans(), st.sampled_from([1, 3]), st.sampled_from(["best", "all"]))
+@given(seeds, st.booleans(), st.sampled_from([1, 3]), st.sampled_from(["best", "all", "absorb"]))
 def test_cuts_are_nested_connected_and_exact(device, seed, tied, min_size, linkage):
     x, edge_index = graph(seed, device, tied)
     tree = pool(linkage=linkage).hierarchy(x, edge_index)

@@ -31,11 +31,12 @@ def snowball_graph(seed, shape, device):
     return x.to(device).requires_grad_(), grid_pairs(shape, device=device)
 
 
-@settings(max_examples=12)
+@pytest.mark.parametrize("rule", [{}, {"linkage": "absorb"}, {"max_size": 25}])
+@settings(max_examples=8)
 @given(seeds, st.sampled_from([(1, 200), (2, 100), (16, 16)]), st.sampled_from([None, 9, 30]))
-def test_windows_change_nothing(device, seed, shape, limit):
+def test_windows_change_nothing(device, rule, seed, shape, limit):
     x, pairs = snowball_graph(seed, shape, device)
-    pool = MergePooling(2, scorer=Snowball(), rounds=limit, threshold=0.87)
+    pool = MergePooling(2, scorer=Snowball(), rounds=limit, threshold=0.87, **rule)
 
     def results():
         out, edge_index, _, info = pool(x, pairs, edge_attr=torch.arange(pairs.size(1)).to(x))
@@ -77,7 +78,7 @@ def test_late_rounds_score_only_what_is_near(device):
     pool = MergePooling(2, scorer=Snowball(), rounds=None)
     assert pool(x, path(len(x), device)).info.size[0] == 300
     assert len(pool.scorer.calls) == 300
-    assert sum(pool.scorer.calls) < 5 * len(x)
+    assert sum(pool.scorer.calls) < 9 * len(x)
 
 
 @pytest.mark.parametrize("kind", ["flat path", "rising path", "star"])

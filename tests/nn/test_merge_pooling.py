@@ -19,7 +19,8 @@ from tests.support import (
 )
 
 
-@given(seeds, st.sampled_from(["best", "all"]), st.sampled_from([1, 2, None]))
+@pytest.mark.usefixtures("backend")
+@given(seeds, st.sampled_from(["best", "all", "absorb"]), st.sampled_from([1, 2, None]))
 def test_equals_plain_loops(device, seed, linkage, rounds):
     x, edge_index = random_graph(seed, device=device)
     pool = scramble(MergePooling(5, 16, linkage, rounds, gate=False), 2).to(device)
@@ -44,6 +45,13 @@ def test_best_linkage_skips_a_bridge_and_the_threshold_is_strict(device):
     scores = [0.9, 0.6, 0.8, 0.5]
     assert scored_path(scores, device).info.labels.tolist() == [0, 0, 1, 1, 2]
     assert scored_path(scores, device, linkage="all").info.labels.tolist() == [0, 0, 0, 0, 1]
+
+
+def test_absorb_keeps_a_sliver_from_joining_its_two_sides(device):
+    scores = [0.99, 0.6, 0.7, 0.99]
+    for linkage, labels in (("best", [0] * 5), ("absorb", [0, 0, 1, 1, 1])):
+        state = scored_path(scores, device, linkage=linkage, threshold=[0.9, 0.5], rounds=2)
+        assert state.info.labels.tolist() == labels
 
 
 def test_a_schedule_goes_on_past_an_idle_round(device):

@@ -3,7 +3,7 @@
 from .boundary_scores import boundary_scores
 from .closure import closure, closure_backward
 from .edges import directed, overlap, quotient, undirected
-from .forests import components, dendrogram, ranking, select_edges, spanning_forest
+from .forests import best_of_smaller, components, dendrogram, ranking, select_edges, spanning_forest
 from .matrices import (
     dense_pairs,
     pair_matrix,
@@ -16,6 +16,7 @@ from .means import neighbor_sum, segment_mean, segment_mean_backward
 from .pair_scores import pair_scores, pair_scores_backward
 
 __all__ = [
+    "best_of_smaller",
     "boundary_scores",
     "closure",
     "closure_backward",

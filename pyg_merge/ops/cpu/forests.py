@@ -15,6 +15,12 @@ def select_edges(
     return torch.from_numpy(chosen[:count])
 
 
+def best_of_smaller(score: Tensor, pairs: Tensor, edges: Tensor, size: Tensor) -> Tensor:
+    best, kept = np.zeros(len(size), np.float32), np.empty(len(edges), np.int64)
+    count = _keep_smaller(array(score), *array(pairs), array(edges), array(size), best, kept)
+    return torch.from_numpy(kept[:count])
+
+
 def ranking(score: Tensor) -> Tensor:
     # Non-negative floats order as their bits do, and NumPy sorts plain integers far the fastest.
     keys = (~array(score).view(np.int32) & 0x7FFFFFFF).astype(np.int64)
@@ -67,6 +73,22 @@ def _select(
         bar = min(best[np.uint64(u[e])], best[np.uint64(v[e])])
         chosen[np.uint64(count)] = e
         count += (score[e] > threshold) & (score[e] >= bar)
+    return count
+
+
+@kernel
+def _keep_smaller(
+    score: Array, u: Array, v: Array, edges: Array, size: Array, best: Array, kept: Array
+) -> int:
+    for e in edges:
+        i, j = np.uint64(u[e]), np.uint64(v[e])
+        best[i], best[j] = max(best[i], score[e]), max(best[j], score[e])
+    count = 0
+    for e in edges:
+        i, j = np.uint64(u[e]), np.uint64(v[e])
+        kept[np.uint64(count)] = e
+        for_i = (score[e] == best[i]) & (size[i] <= size[j])
+        count += for_i | ((score[e] == best[j]) & (size[j] <= size[i]))
     return count
 
 
