@@ -14,7 +14,7 @@ from ..graph.checks import as_ids, check_positive
 from ..graph.hierarchy import Hierarchy
 from ..nn.losses import merge_loss
 from ..nn.merge_pooling import MergePooling
-from ..nn.scorers import BoundaryScorer, ScorerContext
+from ..nn.scorers import BoundaryScorer
 from .face_graph import FaceGraph
 from .patches import patch_graph, patch_labels
 
@@ -24,22 +24,6 @@ _EDGE_CHANNELS = 8
 _MESHES_PER_STEP = 3
 _ANNOTATORS_PER_STEP = 6
 _JITTER = 0.5  # in standard deviations, added to each feature of a whole training mesh
-
-
-class _SmallerSideChooses(Module):
-    """Keep a score only if it is the best of its pair's smaller side.
-
-    A sliver between two parts then joins one of them, and cannot be chosen by both.
-    """
-
-    def __init__(self, scorer: Module) -> None:
-        super().__init__()
-        self.scorer = scorer
-
-    def forward(self, x: Tensor, pairs: Tensor, context: ScorerContext) -> Tensor:
-        score, size = self.scorer(x, pairs, context), context.size[pairs]
-        best = score.new_zeros(len(x)).scatter_reduce_(0, pairs.flatten(), score.repeat(2), "amax")
-        return score * ((best[pairs] == score) & (size <= size.flip(0))).any(0)
 
 
 class MeshSegmenter(Module):
@@ -79,6 +63,7 @@ class MeshSegmenter(Module):
         )
         self.pool = MergePooling(
             _NODE_CHANNELS,
+            linkage="absorb",
             rounds=len(_THRESHOLDS),
             threshold=_THRESHOLDS,
             gate=False,
@@ -90,9 +75,7 @@ class MeshSegmenter(Module):
         """Every merge of one mesh. Its cuts label the faces, and `min_size` counts faces."""
         patches = self._patches(graph)
         x, pairs, edge_attr = self._encode(patches)
-        scorer = _SmallerSideChooses(self.pool.scorer)
-        pool = MergePooling(_NODE_CHANNELS, rounds=None, threshold=_THRESHOLDS, scorer=scorer)
-        hierarchy = pool.hierarchy(x, pairs, edge_attr=edge_attr)
+        hierarchy = self.pool.hierarchy(x, pairs, edge_attr=edge_attr)
         return replace(hierarchy, size=patches.node_size, leaves=patches.label_index, threshold=0.5)
 
     def fit(
