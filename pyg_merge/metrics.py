@@ -1,0 +1,123 @@
+"""Measures of how well a segmentation agrees with the true regions.
+
+Each takes `segments`, integer labels of any shape, and `truth`, of the same shape or with a first
+axis of annotators. Negative true labels are left out. Results are means over the annotators.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.sparse import coo_array
+from skimage import metrics as image_metrics
+from sklearn import metrics as cluster_metrics
+
+Labels = NDArray[np.int64]
+
+
+class Scores(NamedTuple):
+    """All the measures. `vi` and `are` are errors, and the others are best at 1."""
+
+    covering: float
+    pri: float
+    """The probabilistic Rand index: the share of pairs on which both labellings agree."""
+    vi: float
+    ari: float
+    """The adjusted Rand index, which is 0 for chance agreement."""
+    asa: float
+    are: float
+
+
+def compare(segments: ArrayLike, truth: ArrayLike) -> Scores:
+    """Every measure at once.
+
+    >>> scores = compare([0, 0, 1, 1], [5, 5, 5, 5])
+    >>> scores.covering, scores.vi, scores.asa
+    (0.5, 1.0, 1.0)
+    """
+    measures = (
+        _covering,
+        cluster_metrics.rand_score,
+        _variation_of_information,
+        cluster_metrics.adjusted_rand_score,
+        _achievable_accuracy,
+        _adapted_rand_error,
+    )
+    rows = [[measure(*pair) for measure in measures] for pair in _pairs(segments, truth)]
+    return Scores(*np.mean(rows, axis=0).tolist())
+
+
+def covering(segments: ArrayLike, truth: ArrayLike) -> float:
+    """Each true region's best intersection over union with a segment, weighted by its area."""
+    return _mean(_covering, segments, truth)
+
+
+def variation_of_information(segments: ArrayLike, truth: ArrayLike) -> float:
+    """VI: the entropy of each labelling given the other, summed, in bits."""
+    return _mean(_variation_of_information, segments, truth)
+
+
+def achievable_accuracy(segments: ArrayLike, truth: ArrayLike) -> float:
+    """ASA: the accuracy if each segment took the true label of most of its pixels."""
+    return _mean(_achievable_accuracy, segments, truth)
+
+
+def adapted_rand_error(segments: ArrayLike, truth: ArrayLike) -> float:
+    """One minus the F-score of the pairs that share a segment, as in the ISBI 2012 challenge."""
+    return _mean(_adapted_rand_error, segments, truth)
+
+
+def _pairs(segments: ArrayLike, truth: ArrayLike) -> Iterator[tuple[Labels, Labels]]:
+    """Each annotator's labels and the segments at the same places, both numbered from 0."""
+    found, true = np.asarray(segments), np.asarray(truth)
+    if found.dtype.kind not in "biu" or true.dtype.kind not in "biu":
+        raise ValueError(f"labels must be integers, not {found.dtype} and {true.dtype}")
+    if found.shape not in (true.shape, true.shape[1:]):
+        raise ValueError(
+            f"`truth` must have the shape of `segments`, {list(found.shape)}, with or without a "
+            f"first axis of annotators, not {list(true.shape)}"
+        )
+    if not (true >= 0).any():
+        raise ValueError("`truth` has no labels")
+    found = _renumber(found.ravel())
+    for labels in true.reshape(-1, found.size):
+        if (known := labels >= 0).any():
+            yield _renumber(labels[known]), found[known]
+
+
+def _renumber(labels: NDArray[np.integer]) -> Labels:
+    if labels.min() >= 0 and labels.max() < labels.size:
+        return labels.astype(np.int64)
+    return np.unique(labels, return_inverse=True)[1]
+
+
+def _mean(
+    measure: Callable[[Labels, Labels], float], segments: ArrayLike, truth: ArrayLike
+) -> float:
+    return float(np.mean([measure(*pair) for pair in _pairs(segments, truth)]))
+
+
+def _overlaps(true: Labels, found: Labels) -> coo_array:
+    return coo_array((np.ones(len(true)), (true, found))).tocsr().tocoo()
+
+
+def _covering(true: Labels, found: Labels) -> float:
+    table, area = _overlaps(true, found), np.bincount(true)
+    table.data /= area[table.row] + np.bincount(found)[table.col] - table.data
+    return float(table.max(axis=1).toarray().ravel() @ area) / len(true)
+
+
+def _achievable_accuracy(true: Labels, found: Labels) -> float:
+    return float(_overlaps(true, found).max(axis=0).sum()) / len(true)
+
+
+def _variation_of_information(true: Labels, found: Labels) -> float:
+    return float(image_metrics.variation_of_information(true, found).sum())
+
+
+def _adapted_rand_error(true: Labels, found: Labels) -> float:
+    with np.errstate(invalid="ignore"):
+        error = image_metrics.adapted_rand_error(true, found, ignore_labels=())[0]
+    # It is undefined only where neither labelling joins any pair, and then they agree.
+    return float(np.nan_to_num(error))
