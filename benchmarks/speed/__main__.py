@@ -1,0 +1,122 @@
+"""Time every public entry point beside its best peer, at one and two threads, with peak memory.
+
+    pip install ".[benchmarks]"
+    python -m benchmarks.speed --data FOLDER_WITH_TU_DATASETS
+
+Each thread count runs in its own process, held to that many cores. Input checks are in the time.
+"""
+
+import argparse
+import functools
+import json
+import multiprocessing
+import os
+import re
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import torch
+from matplotlib.figure import Figure
+
+from benchmarks.speed import dense_cases, image_cases, sparse_cases
+from benchmarks.speed.measure import measure
+
+GROUPS = {
+    group.__name__: group
+    for group in (
+        sparse_cases.grid,
+        sparse_cases.other_graphs,
+        sparse_cases.tiny_graphs,
+        dense_cases.training,
+        dense_cases.products,
+        dense_cases.other_dense,
+        image_cases.segmenter,
+        sparse_cases.growth,
+    )
+}
+Results = dict[str, dict[str, dict[str, float]]]
+
+
+def run(args: argparse.Namespace, threads: int) -> Results:
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
+    torch.set_num_threads(threads)
+    measure_peer = functools.cache(functools.partial(measure, warm_up=False))
+    results = {}
+    for group in (name for name in args.groups if name in GROUPS):
+        torch.manual_seed(0)
+        for case in GROUPS[group](args):
+            peers = (
+                {} if args.no_peers else {k: measure_peer(work) for k, work in case.peers.items()}
+            )
+            results[case.name] = {"ours": measure(case.ours), **peers}
+            print(threads, case.name, json.dumps(results[case.name]), flush=True)
+    return results
+
+
+def table(runs: list[Results]) -> list[str]:
+    lines = [
+        "| Work | Peer | Times faster, by threads | MiB added, ours / peer | Our gain from threads |",
+        "|---|---|---|---|---|",
+    ]
+    for name, row in runs[0].items():
+        gain = row["ours"]["seconds"] / runs[-1][name]["ours"]["seconds"]
+        for peer in list(row)[1:] or [""]:
+            ratios = [r[name][peer]["seconds"] / r[name]["ours"]["seconds"] for r in runs if peer]
+            memory = " / ".join(f"{row[who]['MiB']:.0f}" for who in ("ours", peer) if who)
+            lines.append(
+                f"| {name} | {peer} | {' / '.join(f'{r:.1f}' for r in ratios)} | {memory} | {gain:.2f} |"
+            )
+    return lines
+
+
+def plot(runs: list[Results], threads: list[int], file: Path) -> None:
+    """Time against the size of the grid, in units of our time on the smallest."""
+    curves: dict[str, dict[int, float]] = {}
+    for count, results in zip(threads, runs, strict=True):
+        for name, row in results.items():
+            if match := re.fullmatch(r"(?:Growth|Inference), (\d+)² grid", name):
+                for who, result in row.items():
+                    if who == "ours" or (count == threads[0] and "Edge" in who):
+                        label = (
+                            f"MergePooling to convergence, threads={count}"
+                            if who == "ours"
+                            else who
+                        )
+                        curves.setdefault(label, {})[int(match[1]) ** 2] = result["seconds"]
+    figure = Figure((6, 4), layout="constrained")
+    axes, unit = figure.subplots(), min(min(curve.values()) for curve in curves.values())
+    for label, curve in curves.items():
+        axes.loglog(sorted(curve), [curve[n] / unit for n in sorted(curve)], "o-", label=label)
+    axes.set(xlabel="Nodes", ylabel="Time, relative to the shortest")
+    axes.grid(alpha=0.3)
+    axes.legend()
+    figure.savefig(file, dpi=110)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument(
+        "--groups", nargs="+", default=[*GROUPS, "start_up"], choices=[*GROUPS, "start_up"]
+    )
+    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--side", type=int, default=1024)
+    parser.add_argument("--dense-side", type=int, default=16)
+    parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--out", type=Path, default=Path("results/speed"))
+    args = parser.parse_args()
+    args.out.mkdir(parents=True, exist_ok=True)
+    runs = []
+    for threads in args.threads:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
+            runs.append(process.submit(run, args, threads).result())
+    (args.out / "results.json").write_text(json.dumps(runs, indent=1))
+    print("\n".join(table(runs)), flush=True)
+    if "growth" in args.groups:
+        plot(runs, args.threads, args.out / "growth.png")
+    if "start_up" in args.groups:
+        print("\n".join(image_cases.start_up(args)))
+
+
+if __name__ == "__main__":
+    main()

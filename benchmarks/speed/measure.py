@@ -1,0 +1,44 @@
+"""Time and peak memory of one piece of work, on Linux."""
+
+import ctypes
+import gc
+import re
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+Work = Callable[[], object]
+
+
+class Case(NamedTuple):
+    """Our way of doing something, and each peer's."""
+
+    name: str
+    ours: Work
+    peers: dict[str, Work]
+
+
+def measure(work: Work, warm_up: bool = True) -> dict[str, float]:
+    """The median seconds of about a second's runs, and the peak MiB that the first one adds."""
+    if warm_up:
+        work()
+    gc.collect()
+    ctypes.CDLL("libc.so.6").malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
+    before, seconds = _status("VmRSS"), [_time(work)]
+    added = _status("VmHWM") - before
+    while sum(seconds) < 1 or (sum(seconds) < 4 and len(seconds) < 3):
+        seconds.append(_time(work))
+    return {"seconds": statistics.median(seconds), "MiB": added}
+
+
+def _time(work: Work) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def _status(field: str) -> float:
+    return int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1024

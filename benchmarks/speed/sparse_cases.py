@@ -1,0 +1,133 @@
+"""The sparse layers, their loss and the hierarchy, beside their peers."""
+
+import itertools
+from argparse import Namespace
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from bioimage_cpp.graph import UndirectedGraph
+from bioimage_cpp.graph.agglomeration import GaspClusterPolicy
+from bioimage_cpp.segmentation import mutex_watershed
+from skimage.data import astronaut
+from skimage.segmentation import felzenszwalb
+from skimage.transform import resize
+from torch import nn
+from torch_geometric.data import Batch, Data
+from torch_geometric.datasets import TUDataset
+from torch_geometric.nn import ClusterPooling, EdgePooling, SAGEConv
+
+from benchmarks.speed import inputs
+from benchmarks.speed.measure import Case, Work
+from pyg_merge import MergePooling, SAGEAggregate, merge_loss
+
+
+def step(layer: nn.Module, data: Data, backward: bool = False, loss: bool = False) -> Work:
+    """Call a pooling layer, and perhaps take the gradient of its output or of `merge_loss`."""
+    batch = torch.zeros(data.num_nodes, dtype=torch.long) if data.batch is None else data.batch
+    own_batch = data.batch if isinstance(layer, MergePooling) else batch  # PyG's layers need one
+    layer.train(backward)
+
+    @torch.set_grad_enabled(backward)
+    def work() -> None:
+        out, _, _, info = layer(
+            data.x.detach().requires_grad_(backward), data.edge_index, own_batch
+        )
+        if backward:
+            (merge_loss(info, data.y) if loss else out.sum()).backward()
+
+    return work
+
+
+class Recorded(nn.Module):
+    """Hands back the scores of an earlier run, so that scoring costs nothing."""
+
+    def __init__(self, scores: list[torch.Tensor]) -> None:
+        super().__init__()
+        self.scores = itertools.cycle(scores)
+
+    def forward(self, *_: object) -> torch.Tensor:
+        return next(self.scores)
+
+
+def grid(args: Namespace) -> Iterator[Case]:
+    side, data, pool = args.side, inputs.grid(args.side), inputs.trained_pool()
+    photo = resize(astronaut(), (side, side), order=3)
+    peers = {
+        "EdgePooling, one step": step(EdgePooling(32), data),
+        "felzenszwalb": lambda: felzenszwalb(photo, 400, 0.8, 1000),
+    }
+    yield Case(f"Inference, {side}² grid", step(pool, data), peers)
+
+    scores = []
+    with torch.no_grad(), pool.scorer.register_forward_hook(lambda _, __, s: scores.append(s)):
+        u, v = pairs = pool(data.x, data.edge_index).info.input_pairs
+    first = scores[0].numpy()
+    affinities = np.zeros((4, side * side), "f")
+    affinities[(v - u == 1).long(), u], affinities[(v - u == 1).long() + 2, u] = first, 1 - first
+    offsets = [[1, 0], [0, 1]] * 2
+    peers = {
+        "mutex watershed": lambda: mutex_watershed(affinities.reshape(4, side, side), offsets, 2)
+    }
+    unscored = MergePooling(32, rounds=None, gate=False, scorer=Recorded(scores))
+    yield Case(f"Inference without scoring, {side}² grid", step(unscored, data), peers)
+
+    graph = UndirectedGraph.from_unique_edges(side * side, pairs.T.numpy().astype(np.uint64))
+    peers = {"average linkage, one cut": lambda: GaspClusterPolicy().optimize(graph, first - 0.5)}
+    yield Case(
+        f"Hierarchy and one cut, {side}² grid",
+        lambda: pool.hierarchy(data.x, data.edge_index).cut(),
+        peers,
+    )
+    tree = pool.hierarchy(data.x, data.edge_index)
+    yield Case(f"A further cut, {side}² grid", lambda: tree.cut(num_segments=300), peers)
+
+    pool.gate = False
+    peers = {"EdgePooling, one step": step(EdgePooling(32), data, backward=True)}
+    yield Case(f"Training step with merge_loss, {side}² grid", step(pool, data, True, True), peers)
+
+    def convolve(layer: nn.Module) -> Work:
+        return lambda: layer(data.x.detach().requires_grad_(), data.edge_index).sum().backward()
+
+    peers = {"SAGEConv": convolve(SAGEConv(32, 32))}
+    yield Case(f"SAGEAggregate with backward, {side}² grid", convolve(SAGEAggregate(32, 32)), peers)
+
+
+def other_graphs(args: Namespace) -> Iterator[Case]:
+    count, pool = args.side**2 // 16, inputs.trained_pool()
+    graphs = {
+        "shuffled grid": inputs.shuffled(inputs.grid(args.side // 4)),
+        "3-D volume": inputs.volume(round(count ** (1 / 3))),
+        "point cloud, 8 neighbours": inputs.point_cloud(count),
+        "power-law graph": inputs.power_law(count),
+    }
+    for (name, data), backward in itertools.product(graphs.items(), (False, True)):
+        title = f"{'Training step' if backward else 'Inference'}, {name}, {data.num_nodes:,} nodes"
+        peers = {"EdgePooling, one step": step(EdgePooling(32), data, backward)}
+        pool.gate = not backward
+        yield Case(title, step(pool, data, backward, loss=True), peers)
+
+
+def tiny_graphs(args: Namespace) -> Iterator[Case]:
+    data = Batch.from_data_list(list(TUDataset(str(args.data), "PROTEINS").shuffle()[:128]))
+    data.x = torch.randn(data.num_nodes, 32)
+    peers = {kind.__name__: step(kind(32), data, True) for kind in (EdgePooling, ClusterPooling)}
+    yield Case(
+        "One step with backward, 128 PROTEINS graphs", step(MergePooling(32), data, True), peers
+    )
+
+
+def growth(args: Namespace) -> Iterator[Case]:
+    for side in (
+        args.side // 16,
+        args.side // 4,
+        args.side // 2,
+        args.side,
+        args.side * 2,
+        args.side * 4,
+    ):
+        data = inputs.grid(side)
+        peers = (
+            {"EdgePooling, one step": step(EdgePooling(32), data)} if side <= args.side // 4 else {}
+        )
+        yield Case(f"Growth, {side}² grid", step(inputs.trained_pool(), data), peers)
