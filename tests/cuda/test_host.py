@@ -91,9 +91,10 @@ def test_components_take_log_n_passes_and_four_waits(use, device, graph, bits):
     assert waits(calls) <= 4
 
 
-@pytest.mark.parametrize("linkage", ["best", "all"])
+@pytest.mark.parametrize("linkage", ["best", "all", "absorb"])
 def test_a_round_waits_a_few_times(gpu_backend, device, linkage):
     n, most = {"reference": (2**14, 8), "triton": (2**7, 5)}[gpu_backend]
+    most += linkage == "absorb"
     x, pairs = torch.randn(n, 3, device=device), path(n, device)
     pool = pm.MergePooling(3, 7, linkage, rounds=None).to(device)
     with trace() as calls:

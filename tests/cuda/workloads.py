@@ -86,7 +86,7 @@ def conversion(device):
 
 def hierarchy(device):
     x, _ = image(device)
-    pool = pm.MergePooling(CHANNELS, 7).to(device)
+    pool = pm.MergePooling(CHANNELS, 7, "absorb").to(device)
 
     def run():
         tree = pool.hierarchy(x, pm.grid_pairs(SHAPE, device=device))
