@@ -1,0 +1,1 @@
+"""Segmenter beside the classical methods, on photographs and on microscopy."""

@@ -1,0 +1,1 @@
+"""Image segmentation: files, the network, training and `Segmenter`."""

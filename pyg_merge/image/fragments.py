@@ -1,0 +1,185 @@
+"""From pixels to a graph of fragments: the basins of the predicted boundaries.
+
+Large images are read tile by tile, so only the fragment of each pixel is ever held at full size.
+"""
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torch_geometric.utils import coalesce
+
+from .network import EMBEDDING_CHANNELS, REACHES, STRIDE, PixelNetwork, resize
+
+EDGE_CHANNELS = 3 + len(REACHES)
+"""The chance of a boundary, the chance at each reach, the logit and the smoothed strength."""
+
+TILE = 1024
+_HALO = 96  # pixels of context that the network sees around a tile
+
+
+class FragmentGraph(NamedTuple):
+    """Fragments and their contacts. Features are sums, so that pooling can weight them."""
+
+    labels: Tensor
+    """[H, W]: the fragment of each pixel."""
+    x: Tensor
+    """[fragments, 1 + C]: the area, then the sum of the pixels' features."""
+    edge_index: Tensor
+    edge_attr: Tensor
+    """[edges, 1 + EDGE_CHANNELS]: the length, then the sum of the features along it."""
+    area: Tensor
+    """[fragments]: the number of pixels, at full resolution."""
+
+
+class _Tile(NamedTuple):
+    top: int
+    left: int
+    strength: Tensor
+    """[h, w]"""
+    nodes: Tensor
+    """[C, h, w]"""
+    edges: Tensor
+    """[2 × (1 + reaches), h, w]: logits, for the left and the upper neighbour in turn."""
+
+
+def basins(strength: Tensor, block: int | None = None) -> Tensor:
+    """A watershed of `strength` [H, W]: the pixels that descend to one minimum, numbered from 0.
+
+    With `block`, no basin crosses the lines of a grid with that spacing.
+    """
+    height, width = strength.shape
+    lowest = strength.clone(memory_format=torch.contiguous_format)
+    move = torch.zeros_like(lowest, dtype=torch.int32)
+    # Among equals the earliest pixel is the lowest, so that plateaus drain too.
+    for axis, back, jump in ((1, False, 1), (0, False, width), (1, True, -1), (0, True, -width)):
+        length = strength.size(axis) - 1
+        neighbour = strength.narrow(axis, int(not back), length)
+        if block is not None:
+            lines = torch.arange(block - 1, max(length, block - 1), block, device=move.device)
+            neighbour = neighbour.index_fill(axis, lines, torch.inf)
+        own = lowest.narrow(axis, int(back), length)
+        lower = neighbour <= own if back else neighbour < own
+        own.clamp_(max=neighbour)
+        chosen = move.narrow(axis, int(back), length)
+        chosen += lower * (jump - chosen)
+    move = move.flatten()
+    end = move + torch.arange(len(move), dtype=torch.int32, device=move.device)
+    while not torch.equal(further := end.index_select(0, end), end):
+        end = further
+    return ((move == 0).cumsum(0) - 1).index_select(0, end).view(height, width)
+
+
+def _strength(boundary: Tensor) -> Tensor:
+    """The chance of a boundary at each pixel [1, 1, H, W], smoothed to leave fewer basins."""
+    across, down = F.pad(boundary.sigmoid(), (1, 2, 1, 2), mode="replicate")[0]
+    strength = across[:-1, :-1] + across[:-1, 1:] + down[:-1, :-1] + down[1:, :-1]
+    for _ in range(2):
+        strength = strength[1:] + strength[:-1]
+        strength = strength[:, 1:] + strength[:, :-1]
+    return strength[None, None] / 64
+
+
+def _tiles(network: PixelNetwork, image: Tensor, zoom: int) -> Iterator[_Tile]:
+    """Run the network at 1/`zoom` of the resolution, and give its outputs at the full one."""
+    height, width = image.shape[1:]
+    small = image if zoom == 1 else F.avg_pool2d(image, zoom, ceil_mode=True)
+    side = max(TILE // zoom // STRIDE, 1) * STRIDE
+    for top, left in itertools.product(*(range(0, n, side) for n in small.shape[1:])):
+        above, before = min(top, _HALO), min(left, _HALO)
+        crop = small[None, :, top - above : top + side + _HALO, left - before : left + side + _HALO]
+        crop = F.pad(crop, (0, -crop.size(3) % STRIDE, 0, -crop.size(2) % STRIDE), "replicate")
+        boundary, wide, embedding = network(crop)
+        maps = [
+            _strength(boundary),
+            torch.cat([resize(embedding.contiguous(), crop.shape[2:]), crop], 1),
+            torch.cat([boundary, resize(wide.contiguous(), crop.shape[2:])], 1),
+        ]
+        if zoom > 1:
+            # Two pixels of the halo are all that interpolation reads.
+            row, column = max(above - 2, 0), max(before - 2, 0)
+            window = (..., slice(row, above + side + 2), slice(column, before + side + 2))
+            maps = [
+                F.interpolate(m[window], scale_factor=zoom, mode=mode)
+                for m, mode in zip(maps, ("bicubic", "nearest", "bilinear"), strict=True)
+            ]
+            above, before = (above - row) * zoom, (before - column) * zoom
+        top, left = top * zoom, left * zoom
+        rows = slice(above, above + min(side * zoom, height - top))
+        columns = slice(before, before + min(side * zoom, width - left))
+        strength, nodes, edges = (m[0, :, rows, columns] for m in maps)
+        yield _Tile(top, left, strength[0], nodes, edges)
+
+
+def _contacts(tile: _Tile, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """The fragments that meet to the left of the tile's pixels or above them, and edge sums."""
+    height, width = tile.strength.shape
+    # A row above and a column before: the neighbouring tiles', or copies at the image's rim.
+    rows = torch.arange(tile.top - 1, tile.top + height, device=labels.device).clamp(min=0)
+    framed = labels[:, max(tile.left - 1, 0) : tile.left + width].index_select(0, rows)
+    if tile.left == 0:
+        framed = torch.cat([framed[:, :1], framed], dim=1)
+    own = framed[1:, 1:].flatten()
+    pairs, features = [], []
+    for axis, other in enumerate((framed[1:, :-1].flatten(), framed[:-1, 1:].flatten())):
+        places = (own != other).nonzero().squeeze(1)
+        u, v = own.index_select(0, places), other.index_select(0, places)
+        pairs.append(torch.stack([u.minimum(v), u.maximum(v)]))
+        planes = (*tile.edges[axis::2], tile.strength)
+        sharp, *wide, strength = (plane.flatten().index_select(0, places) for plane in planes)
+        chances = [logit.sigmoid() for logit in (sharp, *wide)]
+        features.append(torch.stack([torch.ones_like(sharp), *chances, sharp / 4, strength], 1))
+    return _add_repeats(torch.cat(pairs, 1).long(), torch.cat(features), labels.numel())
+
+
+def _add_repeats(pairs: Tensor, features: Tensor, bound: int) -> tuple[Tensor, Tensor]:
+    return coalesce(pairs, features, num_nodes=bound, reduce="sum")
+
+
+@torch.no_grad()
+def fragment_graph(
+    network: PixelNetwork,
+    image: Tensor,
+    zoom: int = 1,
+    superpixels: Tensor | None = None,
+    block: int | None = None,
+) -> FragmentGraph:
+    """Cut a standardised image [C, H, W] into fragments, and describe them.
+
+    Args:
+        zoom: Shrink the image by this factor for the network. Sizes are in its pixels too.
+        superpixels: Consecutive ids [H, W] to use as the fragments.
+        block: As in `basins`.
+    """
+    if superpixels is None:
+        labels, count = image.new_empty(image.shape[1:], dtype=torch.int32), 0
+    else:
+        labels, count = superpixels, int(superpixels.max()) + 1
+    ids, areas, sums, contacts = [], [], [], []
+    for tile in _tiles(network, image, zoom):
+        height, width = tile.strength.shape
+        own = labels[tile.top : tile.top + height, tile.left : tile.left + width]
+        if superpixels is None:
+            local = basins(tile.strength, block)
+            own.copy_(local + count)
+            present = torch.arange(count, count + int(local.max()) + 1, device=image.device)
+            count += len(present)
+        else:
+            present, local = own.long().unique(return_inverse=True)
+        total = image.new_zeros(len(tile.nodes), len(present))
+        sums.append(total.index_add_(1, local.flatten(), tile.nodes.flatten(1)).T)
+        areas.append(local.flatten().bincount())
+        ids.append(present)
+        contacts.append(_contacts(tile, labels))
+
+    fragment = torch.cat(ids)
+    area = fragment.new_zeros(count).index_add_(0, fragment, torch.cat(areas))
+    x = image.new_zeros(count, sums[0].size(1)).index_add_(0, fragment, torch.cat(sums))
+    x[:, EMBEDDING_CHANNELS:] = x[:, EMBEDDING_CHANNELS:] @ network.opponents.T
+    pairs, features = zip(*contacts, strict=True)
+    edge_index, edge_attr = _add_repeats(torch.cat(pairs, 1), torch.cat(features), count)
+    x = torch.cat([area[:, None], x], 1) / zoom**2
+    return FragmentGraph(labels, x, edge_index, edge_attr / zoom, area)

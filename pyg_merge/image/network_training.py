@@ -1,0 +1,101 @@
+"""The first stage of training: the network learns boundaries and embeddings from crops."""
+
+import copy
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from .crops import Batch, Example, close_gaps, random_batch
+from .muon import Muon
+from .network import STRIDE, Fields, PixelNetwork
+
+_SIDE = 160
+_CROPS = 4
+_EPOCHS = 20
+_STEP_LIMITS = (1_000, 12_000)
+_MUON_RATE = 0.02
+_ADAM_RATE = 3e-3
+_BOUNDARY_WEIGHT = 4.0
+
+
+def default_steps(examples: list[Example]) -> int:
+    """Enough steps to see each pixel about `_EPOCHS` times, within `_STEP_LIMITS`."""
+    pixels = sum(example.regions[0].size for example in examples)
+    return int(np.clip(round(_EPOCHS * pixels / (_CROPS * _SIDE**2), -2), *_STEP_LIMITS))
+
+
+def rate_factor(step: int, steps: int) -> float:
+    """A short warm-up, a plateau, and a linear fall over the last 70% of the steps."""
+    return min((step + 1) / min(30, steps), 1, (steps - step) / (0.7 * steps))
+
+
+def _cross_entropy(logit: Tensor, votes: Tensor, apart_weight: float = 1.0) -> Tensor:
+    apart, known = votes.unbind(1)
+    weight = known + (apart_weight - 1) * apart
+    loss = weight * F.softplus(logit) - apart_weight * apart * logit
+    return loss.sum() / known.sum().clamp(min=1)
+
+
+def _loss(fields: Fields, batch: Batch) -> Tensor:
+    cells = fields.embedding.flatten(2).permute(2, 0, 1).contiguous()
+    one, other = (cells.index_select(0, ends) for ends in batch.pairs)
+    distance = (one - other).abs().mean(2).T
+    return (
+        2 * _cross_entropy(fields.boundary, batch.boundary, _BOUNDARY_WEIGHT)
+        + _cross_entropy(fields.wide, batch.wide)
+        + 0.5 * _cross_entropy(4 * distance - 3, batch.apart)
+    )
+
+
+@torch.no_grad()
+def _fill_gaps(batch: Batch, teacher: PixelNetwork) -> Batch:
+    """Where nobody labelled, take the teacher's predictions as weak targets.
+
+    Strokes inside regions show no boundaries, and on them alone the network would unlearn all.
+    """
+    fields = teacher(batch.image)
+    logits = (fields.boundary - math.log(_BOUNDARY_WEIGHT), fields.wide)
+    boundary, wide = (
+        votes + 0.25 * (votes[:, 1:] == 0) * torch.stack([p := z.sigmoid(), torch.ones_like(p)], 1)
+        for votes, z in zip((batch.boundary, batch.wide), logits, strict=True)
+    )
+    return batch._replace(boundary=boundary, wide=wide)
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def train_network(
+    network: PixelNetwork, examples: list[Example], steps: int, rng: np.random.Generator
+) -> Iterator[None]:
+    """Train for `steps` steps, pausing after each."""
+    device = network.opponents.device
+    examples = [Example(image, close_gaps(regions)) for image, regions in examples]
+    longest = max(max(example.image.shape[1:]) for example in examples)
+    side = min(max(longest + -longest % STRIDE, 2 * STRIDE), _SIDE)
+    labelled = np.mean([(example.regions.max(0) >= 0).mean() for example in examples])
+    teacher = copy.deepcopy(network).eval() if labelled < 0.95 else None
+
+    hidden = (network.down, network.narrow, network.up, network.adapters)
+    muon = Muon(p for part in hidden for p in part.parameters() if p.dim() == 4)
+    others = [p for p in network.parameters() if p.requires_grad and p not in muon.momenta]
+    adam = torch.optim.AdamW(others, betas=(0.9, 0.99), foreach=True)
+    for step in range(steps):
+        batch = Batch(*(part.to(device) for part in random_batch(examples, _CROPS, side, rng)))
+        with torch.autocast(device.type, torch.bfloat16, enabled=_has_bfloat16(device)):
+            batch = batch if teacher is None else _fill_gaps(batch, teacher)
+            fields = network.train()(batch.image)
+        _loss(fields, batch).backward()
+        factor = rate_factor(step, steps)
+        muon.step(_MUON_RATE * factor)
+        adam.param_groups[0]["lr"] = _ADAM_RATE * factor
+        adam.step()
+        adam.zero_grad()
+        yield

@@ -1,0 +1,61 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+
+from pyg_merge import Segmenter
+from pyg_merge.image.model_file import DEFAULT_MODEL
+
+
+def header(path):
+    with safe_open(path, "pt") as file:
+        return json.loads(file.metadata()["pyg_merge"])
+
+
+def test_the_default_model_is_small():
+    assert DEFAULT_MODEL.stat().st_size < 1_000_000
+
+
+def test_a_saved_model_gives_the_same_segments(segmenter, photo, tmp_path, device):
+    segmenter.threshold, segmenter.working_pixels = 0.97, None
+    segmenter.save(tmp_path / "model")
+    assert header(tmp_path / "model") == {
+        "format_version": 1,
+        "channels": 3,
+        "threshold": 0.97,
+        "working_pixels": None,
+        "backbone": None,
+        "custom_encoder": False,
+    }
+    loaded = Segmenter.load(tmp_path / "model", device=device)
+    assert np.array_equal(loaded.segment(photo), segmenter.segment(photo))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format_version": 2, "new": 1}, "version 2.*upgrade"),
+        ({"threshold": "high"}, "threshold"),
+        ({"channels": 10**9}, "channels"),
+        ({"channels": 4}, "size mismatch"),
+    ],
+)
+def test_a_changed_header_is_refused(tmp_path, change, message):
+    metadata = {"pyg_merge": json.dumps(header(DEFAULT_MODEL) | change)}
+    save_file(load_file(DEFAULT_MODEL), tmp_path / "model", metadata)
+    with pytest.raises(ValueError, match=f"(?s)cannot load .*model: .*{message}"):
+        Segmenter.load(tmp_path / "model")
+
+
+def test_other_files_are_refused(tmp_path):
+    (tmp_path / "cut").write_bytes(DEFAULT_MODEL.read_bytes()[:-100])
+    torch.save({"weight": torch.ones(3)}, tmp_path / "pickled")
+    save_file({"weight": torch.ones(3)}, tmp_path / "foreign")
+    for name, cause in (("cut", "truncated"), ("pickled", "not a model"), ("foreign", "not a pyg")):
+        with pytest.raises(ValueError, match=f"{name}: .*{cause}"):
+            Segmenter.load(tmp_path / name)
+    with pytest.raises(FileNotFoundError, match="missing"):
+        Segmenter.load(tmp_path / "missing")

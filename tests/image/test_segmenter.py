@@ -1,0 +1,147 @@
+import numpy as np
+import pytest
+from skimage.measure import label
+from skimage.segmentation import felzenszwalb
+
+from pyg_merge import Segmenter, metrics
+from pyg_merge.datasets.dead_leaves import dead_leaves
+
+
+def count_connected(labels):
+    """The number of segments, which must be 4-connected and numbered consecutively."""
+    count = label(labels + 1, connectivity=1).max()
+    assert np.unique(labels).tolist() == list(range(count))
+    return count
+
+
+def refines(fine, coarse):
+    return len(set(zip(fine.flat, coarse.flat, strict=True))) == len(np.unique(fine))
+
+
+def test_the_default_model_is_well_ahead_of_felzenszwalb_on_unseen_scenes(segmenter):
+    ours, theirs = [], []
+    for seed in range(10_000, 10_005):
+        image, truth = dead_leaves(160, 160, seed)
+        ours.append(metrics.covering(segmenter.segment(image), truth))
+        found = [felzenszwalb(image, scale, 0.8, 150) for scale in (200, 400, 800)]
+        theirs.append(max(metrics.covering(labels, truth) for labels in found))
+    assert np.mean(ours) > np.mean(theirs) + 0.05
+
+
+def test_a_clean_drawing_is_recovered(segmenter):
+    rows, columns = np.indices((120, 150))
+    truth = np.where(np.hypot(rows - 50, columns - 55) < 30, 2, columns > 110)
+    image = np.array([[240, 240, 240], [20, 60, 160], [200, 30, 30]], dtype=np.uint8)[truth]
+    assert metrics.covering(segmenter.segment(image), truth) > 0.97
+
+
+@pytest.mark.parametrize("count", [1, 2, 17, 600, 45 * 67])
+@pytest.mark.parametrize("flat", [False, True])
+def test_counts_are_exact(segmenter, photo, count, flat):
+    assert count_connected(segmenter.segment(photo * (not flat), count)) == count
+
+
+def test_a_flat_image_is_one_segment(segmenter):
+    for shape in [(64, 80), (300, 200, 3)]:
+        assert count_connected(segmenter.segment(np.full(shape, 7))) == 1
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 50), (33, 1), (2, 3), (17, 31)])
+def test_any_size_works(segmenter, photo, shape):
+    image = photo[: shape[0], : shape[1]]
+    assert segmenter.segment(image).shape == shape
+    count = min(shape[0] * shape[1], 4)
+    assert count_connected(segmenter.segment(image, count)) == count
+
+
+def test_shrunken_images_get_full_resolution_segments(segmenter):
+    truth = np.hypot(*np.indices((203, 251))) < 150
+    segmenter.working_pixels = 5000
+    labels = segmenter.segment(truth, 2)
+    assert count_connected(labels) == 2
+    assert (labels == truth).mean() < 0.005
+    assert count_connected(segmenter.segment(truth, 3000)) == 3000
+
+
+def test_cuts_are_nested_and_match_segment(segmenter, photo):
+    hierarchy = segmenter.hierarchy(photo)
+    cuts = [hierarchy.cut(count) for count in (hierarchy.max_segments(), 12, 5, 2)]
+    assert all(map(refines, cuts, cuts[1:]))
+    assert refines(hierarchy.cut(threshold=0.95), hierarchy.cut(threshold=0.1))
+    assert np.array_equal(cuts[1], segmenter.segment(photo, 12))
+    assert np.array_equal(hierarchy.cut(), segmenter.segment(photo, threshold=segmenter.threshold))
+
+
+@pytest.mark.parametrize("cut", [{"threshold": 1}, {"num_segments": 8}, {"num_segments": 15}])
+def test_min_size_counts_pixels(segmenter, photo, cut):
+    labels = segmenter.segment(photo, min_size=60, **cut)
+    assert np.bincount(labels.ravel()).min() >= 60
+    assert count_connected(labels) == cut.get("num_segments", labels.max() + 1) > 1
+
+
+def test_superpixels_are_merged_but_never_split(segmenter, photo):
+    rows, columns = np.indices(photo.shape[:2]) // 6
+    labels = segmenter.segment(photo, 7, superpixels=(rows + columns) % 2 - 1)
+    assert count_connected(labels) == 7
+    assert refines(rows * 100 + columns, labels)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda image: image.astype(np.uint16) * 257,
+        lambda image: image / 255,
+        lambda image: image.astype(np.float32),
+        lambda image: image.astype(np.int64),
+        lambda image: np.dstack([image, np.full_like(image[..., 0], 255)]),
+        lambda image: np.asfortranarray(image[::-1])[::-1],
+    ],
+)
+def test_the_same_picture_gives_the_same_segments(segmenter, photo, convert):
+    image = convert(photo)
+    before = image.copy()
+    assert np.array_equal(segmenter.segment(image, 20), segmenter.segment(photo, 20))
+    assert np.array_equal(image, before)
+
+
+def test_transparent_pixels_count_as_white(segmenter, photo):
+    visible = np.arange(67) < 40
+    opacity = np.broadcast_to(np.uint8(255) * visible, photo.shape[:2])
+    expected = segmenter.segment(np.where(visible[:, None], photo, np.uint8(255)), 9)
+    assert np.array_equal(segmenter.segment(np.dstack([photo, opacity]), 9), expected)
+
+
+def test_grey_and_its_range_do_not_matter(segmenter, photo):
+    grey = photo[..., 1]
+    expected = segmenter.segment(np.dstack([grey] * 3), 10)
+    assert np.array_equal(segmenter.segment(grey), segmenter.segment(grey[..., None]))
+    assert np.array_equal(segmenter.segment(grey, 10), expected)
+    assert metrics.covering(segmenter.segment(grey * np.uint16(4) + 900, 10), expected) > 0.99
+
+
+@pytest.mark.parametrize(
+    ("image", "options", "message"),
+    [
+        (np.zeros(5), {}, "shape"),
+        (np.zeros((0, 5)), {}, "no pixels"),
+        (np.zeros((3, 9, 9)), {}, "9 channels"),
+        (np.arange(256, dtype=np.uint8).reshape(8, 8, 4), {}, "4 channels"),
+        (np.full((4, 4), np.inf), {}, "infinite"),
+        ("photo.jpg", {}, "array of real numbers"),
+        (np.broadcast_to(0, (9000, 9000)), {}, "limit"),
+        (np.eye(4), {"num_segments": 17}, "at most 16"),
+        (np.eye(4), {"num_segments": 0}, "num_segments"),
+        (np.eye(4), {"num_segments": 2, "threshold": 0.5}, "not both"),
+        (np.eye(4), {"threshold": 2}, "threshold"),
+        (np.eye(4), {"superpixels": np.eye(3)}, "superpixels"),
+        (np.eye(4), {"superpixels": np.zeros((4, 4)), "num_segments": 2}, "finest cut has 1"),
+    ],
+)
+def test_bad_input_is_refused(segmenter, image, options, message):
+    with pytest.raises(ValueError, match=message):
+        segmenter.segment(image, **options)
+
+
+def test_an_untrained_segmenter_says_so(photo):
+    with pytest.raises(RuntimeError, match="untrained"):
+        Segmenter().segment(photo)

@@ -1,0 +1,149 @@
+import sys
+
+import numpy as np
+import pytest
+import torch
+from scipy.spatial import KDTree
+from skimage.segmentation import find_boundaries
+from torch import nn
+
+from pyg_merge import Segmenter, metrics
+from pyg_merge.image import training
+from pyg_merge.image.arrays import as_regions
+from pyg_merge.image.muon import orthogonalise
+
+
+def cells(seed, side=48):
+    """Regions that show in the second of five channels. The others show other regions."""
+    rng = np.random.default_rng(seed)
+    places = np.indices((side, side)).transpose(1, 2, 0)
+    maps = [KDTree(rng.uniform(0, side, (5, 2))).query(places)[1] for _ in range(5)]
+    image = np.dstack([rng.permutation(5)[ids] for ids in maps])
+    return image + rng.normal(0, 0.1, image.shape), maps[1]
+
+
+IMAGES, LABELS = zip(*map(cells, range(12)), strict=True)
+
+
+def fit(segmenter=None, count=2, **options):
+    return (segmenter or Segmenter()).fit(IMAGES[:count], LABELS[:count], **{"steps": 2} | options)
+
+
+def unseen_covering(segmenter, view=lambda image: image):
+    samples = map(cells, range(100, 106))
+    return np.mean([metrics.covering(segmenter.segment(view(x)), y) for x, y in samples])
+
+
+def test_it_learns_which_channel_matters(device):
+    segmenter = fit(Segmenter(device=device), count=12, steps=70)
+    assert unseen_covering(segmenter) > 0.85
+    assert unseen_covering(segmenter, lambda image: np.roll(image, 1, axis=2)) < 0.6
+    assert segmenter.threshold == segmenter.validation.threshold
+
+
+def test_it_learns_from_outlined_and_partly_labelled_images(device):
+    patches = [np.where(find_boundaries(y), -1, y) for y in LABELS]
+    for y in patches:
+        y[:, 26:] = -1
+    images = [x[..., 1] for x in IMAGES]
+    segmenter = Segmenter(device=device).fit(images, patches, steps=20)
+    assert unseen_covering(segmenter, lambda image: image[..., 1]) > 0.85
+
+
+def test_a_seed_repeats_and_leaves_the_global_one_alone():
+    state = torch.get_rng_state()
+    first, again, other = (fit(seed=seed).model.network.wide.weight for seed in (1, 1, 2))
+    assert torch.equal(first, again)
+    assert not torch.equal(first, other)
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_an_interruption_keeps_the_best_model(tmp_path, monkeypatch):
+    results = iter([training.Validation(t, c, 1) for t, c in [(0.3, 0.5), (0.4, 0.9), (0.6, 0.1)]])
+
+    def validate(*_):
+        for result in results:
+            return result
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(training, "validate", validate)
+    segmenter = Segmenter()
+    with pytest.raises(KeyboardInterrupt):
+        fit(segmenter, steps=10, checkpoint=tmp_path / "model")
+    saved = Segmenter.load(tmp_path / "model")
+    assert saved.threshold == segmenter.threshold == 0.4
+    assert np.array_equal(saved.segment(IMAGES[3], 9), segmenter.segment(IMAGES[3], 9))
+
+
+@pytest.mark.parametrize(("count", "held"), [(2, 1), (15, 2), (200, 20), (5000, 40)])
+def test_held_out_images_are_not_trained_on(count, held):
+    used, held_out = training.hold_out(list(range(count)), np.random.default_rng(0))
+    assert len(held_out) == held
+    assert sorted(used + held_out) == list(range(count))
+
+
+def test_a_custom_encoder_is_trained_saved_and_required(tmp_path):
+    encoder = nn.Conv2d(5, 6, 3, stride=4, padding=1)
+    before = encoder.weight.detach().clone()
+    segmenter = fit(Segmenter(encoder), checkpoint=tmp_path / "model")
+    loaded = Segmenter.load(tmp_path / "model", nn.Conv2d(5, 6, 3, stride=4, padding=1))
+    assert not torch.equal(loaded.model.network.encoder.weight, before)
+    assert np.array_equal(loaded.segment(IMAGES[3], 9), segmenter.segment(IMAGES[3], 9))
+    with pytest.raises(ValueError, match="custom encoder"):
+        Segmenter.load(tmp_path / "model")
+
+
+def test_a_backbone_is_frozen_and_saved(tmp_path):
+    timm = pytest.importorskip("timm")
+    segmenter = fit(Segmenter("resnet18.a1_in1k"), checkpoint=tmp_path / "model")
+    loaded = Segmenter.load(tmp_path / "model")
+    published = timm.create_model("resnet18.a1_in1k", pretrained=True).layer2.state_dict()
+    torch.testing.assert_close(loaded.model.network.encoder.network.layer2.state_dict(), published)
+    assert np.array_equal(loaded.segment(IMAGES[3], 9), segmenter.segment(IMAGES[3], 9))
+
+
+def test_a_backbone_without_timm_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "timm", None)
+    with pytest.raises(ValueError, match=r"pyg-merge\[backbone\]"):
+        fit(Segmenter("resnet18"))
+
+
+def test_mixed_sizes_kinds_and_annotators_train_together():
+    colour, ids = IMAGES[0][..., :3], LABELS[0]
+    images = [colour, colour[:1, :30, 0], colour[:1, :1], colour[:35]]
+    labels = [[ids, ids // 2], ids[:1, :30], ids[:1, :1], 0 * ids[:35] - 1]
+    segmenter = Segmenter().fit(images, labels, steps=4)
+    assert all(weight.isfinite().all() for weight in segmenter.model.parameters())
+    assert segmenter.segment(colour, 3).max() == 2
+
+
+def test_class_labels_are_split_along_ignored_lines():
+    cell = 255 * (1 - np.eye(4, dtype=np.uint8))
+    expected = np.triu(np.zeros((4, 4)) + 1, 1) + np.tril(np.zeros((4, 4)) + 2, -1) - 1
+    assert np.array_equal(as_regions(cell, (4, 4), 0, "labels"), [expected])
+
+
+@pytest.mark.parametrize(
+    ("images", "labels", "message"),
+    [
+        ([], [], "0 `images`"),
+        (IMAGES[:2], LABELS[:1], "2 `images` and 1 `labels`"),
+        (IMAGES[0], LABELS[0], "are lists"),
+        (IMAGES[:1], [LABELS[0][1:]], r"`labels\[0\]` must have the image's shape"),
+        (IMAGES[:1], [LABELS[0] / 2], "whole numbers"),
+        (IMAGES[:1], [LABELS[0] * 0], "no boundary"),
+        ([IMAGES[0], IMAGES[1][..., :2]], LABELS[:2], "different numbers of channels"),
+    ],
+)
+def test_bad_training_data_is_refused(images, labels, message):
+    with pytest.raises(ValueError, match=message):
+        Segmenter().fit(images, labels)
+
+
+def test_orthogonalising_levels_the_singular_values():
+    matrix = torch.randn(8, 40, generator=torch.Generator().manual_seed(0))
+    matrix *= torch.logspace(0, -1.5, 8)[:, None]
+    left, _, right = torch.linalg.svd(matrix, full_matrices=False)
+    torch.testing.assert_close(
+        left.T @ orthogonalise(matrix) @ right.T, torch.eye(8), atol=0.35, rtol=0
+    )

@@ -1,0 +1,143 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+from typer.testing import CliRunner
+
+from pyg_merge import Segmenter, metrics
+from pyg_merge.cli import app
+from pyg_merge.datasets.dead_leaves import dead_leaves
+
+SCENES = {name: dead_leaves(33, 47, seed) for seed, name in enumerate("ab")}
+
+
+@pytest.fixture(autouse=True)
+def folders(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for folder in ("images", "labels"):
+        Path(folder).mkdir()
+    for name, (image, regions) in SCENES.items():
+        Image.fromarray(image).save(f"images/{name}.png")
+        np.save(f"labels/{name}.npy", regions)
+    Path("images/Thumbs.db").touch()
+    Path("images/._a.png").touch()
+
+
+def run(command, status=0):
+    result = CliRunner().invoke(app, command.split(), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+
+
+def test_help_does_not_import_torch():
+    command = [sys.executable, "-X", "importtime", "-c", "from pyg_merge.cli import app; app()"]
+    result = subprocess.run([*command, "--help"], capture_output=True, text=True, check=True)
+    assert "segment" in result.stdout
+    assert "typer" in result.stderr
+    assert "torch" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("kind", "read"), [("png", Image.open), ("tif", tifffile.imread), ("npy", np.load)]
+)
+def test_segment_writes_the_labels_and_an_overlay(kind, read):
+    run(f"segment images --out new/results --segments 6 --format {kind} --overlay")
+    names = {f"{name}.{suffix}" for name in "ab" for suffix in (kind, "overlay.png")}
+    assert set(contents("new/results")) == names
+    expected = Segmenter.load().segment(SCENES["b"][0], 6)
+    assert np.array_equal(read(f"new/results/b.{kind}"), expected)
+
+
+def test_a_bad_file_fails_the_batch_but_does_not_stop_it():
+    Path("[red]bad.png").write_text("text")
+    result = run("segment [red]bad.png missing.png images/a.png --out results", status=1)
+    assert "cannot read [red]bad.png" in result.stderr
+    assert "missing.png" in result.stderr
+    assert set(contents("results")) == {"a.png"}
+
+
+def test_inputs_are_never_replaced():
+    before = contents("images")
+    result = run("segment images/a.png --out labels/../images --overwrite", status=1)
+    assert "is an input" in result.stderr
+    run("train --images images --labels labels --out images/b.png --overwrite", status=1)
+    assert contents("images") == before
+
+
+@pytest.mark.parametrize("namesake", ["a.bmp", "A.png"])
+def test_results_never_replace_each_other(namesake):
+    Image.fromarray(SCENES["b"][0]).save(namesake)
+    result = run(f"segment images/a.png {namesake} --out results --overwrite", status=1)
+    assert "is the result for images/a.png" in result.stderr
+    assert set(contents("results")) == {"a.png"}
+    assert np.array_equal(Image.open("results/a.png"), Segmenter.load().segment(SCENES["a"][0]))
+
+
+def test_earlier_results_are_replaced_only_on_request():
+    for _ in range(2):
+        run("segment images/a.png --out results --segments 3")
+    before = contents("results")
+    result = run("segment images/a.png --out results --segments 4 --overlay", status=1)
+    assert "--overwrite" in result.stderr
+    assert contents("results") == before
+    run("segment images/a.png --out results --segments 4 --overwrite")
+    assert np.max(Image.open("results/a.png")) == 3
+
+
+def test_train_segment_and_evaluate_agree():
+    train = "train --images images --labels labels --out models/m --steps 2 --ignore-label 0"
+    assert "Saved models/m" in run(train).stdout
+    assert "exists" in run(train, status=1).stderr
+    run("segment images --out results --model models/m --segments 5 --overlay")
+    direct = run("evaluate --images images --labels labels --model models/m --segments 5")
+    assert direct.stdout == run("evaluate --predictions results --labels labels").stdout
+    coverings = [
+        metrics.covering(Image.open(f"results/{k}.png"), y) for k, (_, y) in SCENES.items()
+    ]
+    scores = json.loads(direct.stdout)
+    assert scores["covering"] == pytest.approx(np.mean(coverings), abs=1e-6)
+    assert (scores["segments"], scores["images"]) == (5, 2)
+
+
+def test_evaluate_ignores_a_label_and_splits_classes():
+    Path("found").mkdir()
+    np.save("labels/c.npy", [[255, 255, 0, 255, 255]])
+    np.save("found/c.npy", [[0, 0, 0, 1, 1]])
+    result = run("evaluate --predictions found --labels labels --ignore-label 0")
+    assert json.loads(result.stdout)["are"] == 0
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda: Path("labels/a.npy").unlink(), "a.png has no label file"),
+        (lambda: np.save("labels/a.npy", np.eye(3)), "a.npy has shape [3, 3]"),
+        (lambda: Path("labels/a.png").touch(), "have the same name"),
+    ],
+)
+def test_training_names_a_mismatched_file(damage, message):
+    damage()
+    assert message in run("train --images images --labels labels --out m", status=1).stderr
+    assert not Path("m").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "status", "message"),
+    [
+        ("--segments 3 --threshold 0.5", 2, "not both"),
+        ("--model images/a.png", 1, "not a model file"),
+        ("--device abacus", 1, "abacus"),
+    ],
+)
+def test_bad_options_write_nothing(options, status, message):
+    assert message in run(f"segment images --out results {options}", status).stderr
+    assert not Path("results").exists()
