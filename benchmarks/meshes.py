@@ -36,7 +36,7 @@ SMOOTHINGS = (0, 2, 10)  # how often the angles are averaged with those of adjac
 ANGLES = np.geomspace(0.004, 1.5, 22)
 BASELINE_THRESHOLDS = 0.5 - np.concatenate([-ANGLES[:12:3], ANGLES]) / (2 * np.pi)
 OUR_THRESHOLDS = np.arange(4, 17) / 20
-RULES = {"one threshold": False, "number of parts given": True}
+RULES = ("one threshold", "number of parts given", "one threshold and a bare baseline")
 
 
 class Cut(NamedTuple):
@@ -74,6 +74,12 @@ class Mesh:
         """The Rand error between two different annotators, on average."""
         errors = [self.rand_error(np.unique(row, return_inverse=True)[1]) for row in self.y]
         return sum(errors) / max(len(errors) - 1, 1)
+
+    def lower_bound(self) -> float:
+        """The error left if every pair of faces followed the annotators' majority."""
+        kinds, count = np.unique(self.y.T, axis=0, return_counts=True)
+        agree = sum(ids[:, None] == ids for ids in kinds.T) / len(self.y)
+        return count @ np.minimum(agree, 1 - agree) @ count / (count.sum() * (count.sum() - 1))
 
     def cut_errors(self, hierarchy: Hierarchy, cuts: list[Cut]) -> list[float]:
         errors, known = [], {}
@@ -158,6 +164,15 @@ def baseline_errors(meshes: list[Mesh]) -> Errors:
     return errors
 
 
+def bare(baseline: Errors) -> Errors:
+    """The baseline's settings that have no smoothing and no minimum size."""
+    return {
+        (variant, cut): errors
+        for (variant, cut), errors in baseline.items()
+        if variant.endswith("smoothing 0") and cut.min_share == 0
+    }
+
+
 def our_errors(meshes: list[Mesh], train: NDArray[np.bool_], seed: int, steps: int) -> Errors:
     torch.manual_seed(seed)
     model = MeshSegmenter()
@@ -189,6 +204,7 @@ def report(
         print(f"{mesh.name:>6}", *(f"{a:.3f} {b:.3f} |" for a, b in rules), f"{between:.3f}")
     print(f"Mean ± standard deviation over {len(meshes)} meshes")
     print(f"  between annotators: {human.mean():.3f} ± {human.std():.3f}")
+    print(f"  lower bound: {np.mean([mesh.lower_bound() for mesh in meshes]):.3f}")
     draws = np.random.default_rng(0).integers(len(meshes), size=(10_000, len(meshes)))
     for rule, (ours, theirs), runs in zip(RULES, by_mesh, by_run.transpose(1, 2, 0), strict=True):
         low, high = np.quantile(ours[draws].mean(1) / theirs[draws].mean(1), [0.025, 0.975])
@@ -216,10 +232,12 @@ def main(
     for run in range(runs):
         seen, validation = (fold >= 0) & (fold != run), fold == (run + 1) % FOLDS
         ours = our_errors(meshes, seen & ~validation, run, steps)
+        learned = [tune(ours, validation, given) for given in (False, True)]
         results.append(
             [
-                [tune(ours, validation, given), tune(baseline, seen, given)]
-                for given in RULES.values()
+                [learned[0], tune(baseline, seen, False)],
+                [learned[1], tune(baseline, seen, True)],
+                [learned[0], tune(bare(baseline), seen, False)],
             ]
         )
     report("Test folds", meshes, np.array(results), fold == np.arange(runs)[:, None])

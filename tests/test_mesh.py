@@ -230,6 +230,8 @@ def test_benchmark_rand_error_matches_scikit_learn():
     )
     between = [1 - rand_score(a, b) for a, b in itertools.combinations(y, 2)]
     assert scored.human_error() == pytest.approx(np.mean(between))
+    votes = np.mean([row[:, None] == row for row in y], axis=0)[np.triu_indices(200, 1)]
+    assert scored.lower_bound() == pytest.approx(np.minimum(votes, 1 - votes).mean())
 
 
 def test_benchmark_baseline_matches_average_linkage_by_definition():
