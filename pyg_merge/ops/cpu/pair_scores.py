@@ -45,7 +45,11 @@ def pair_scores_backward(
         dlayer, dhead = np.zeros((channels + 1, width)), np.zeros(width // 2 + 1)
         tile = _tile(len(x), stop - start, layers[0])
         dprojected, partial = zeros(*tile[2].shape), zeros(1, width // 2)
-        scratch = zeros(channels + 1, _BLOCK), zeros(channels + 4, width), zeros(_BLOCK, channels)
+        scratch = (
+            np.ones((_BLOCK, channels + 1), np.float32),
+            zeros(channels + 4, width),
+            zeros(_BLOCK, channels),
+        )
         while span.start < stop:
             count, done = _backward(
                 features, u[span], v[span], dscore[span], *layers, *tile, dprojected, partial, dhead
@@ -173,17 +177,23 @@ def _backward(
         count = _score_block(x, us, vs, layer, head, bias, slot, nodes, projected, z, count)
         for e in range(len(us)):
             i, j = slot[np.uint64(us[e])], slot[np.uint64(vs[e])]
-            for order in range(2):
-                dlogit = grad[start + e] * z[order, e] * (np.float32(1) - z[order, e]) / 2
-                dhead[half] += dlogit
-                for h in range(0, half, LANES):
-                    a = load(projected, i, h) + load(projected, j, half + h)
-                    active = if_greater(a, zero, splat(dlogit), zero)
-                    store(partial, 0, h, fma(active, a, load(partial, 0, h)))
-                    da = active * load(head, 0, h)
-                    store(dprojected, i, h, load(dprojected, i, h) + da)
-                    store(dprojected, j, half + h, load(dprojected, j, half + h) + da)
-                i, j = j, i
+            share = grad[np.uint64(start + e)] * np.float32(0.5)
+            forth = share * z[0, e] * (np.float32(1) - z[0, e])
+            back = share * z[1, e] * (np.float32(1) - z[1, e])
+            dhead[half] += forth + back
+            for h in range(0, half, LANES):
+                a = load(projected, i, h) + load(projected, j, half + h)
+                b = load(projected, j, h) + load(projected, i, half + h)
+                da, db = (
+                    if_greater(a, zero, splat(forth), zero),
+                    if_greater(b, zero, splat(back), zero),
+                )
+                store(partial, 0, h, fma(da, a, db * b) + load(partial, 0, h))
+                w = load(head, 0, h)
+                store(dprojected, i, h, fma(da, w, load(dprojected, i, h)))
+                store(dprojected, j, h, fma(db, w, load(dprojected, j, h)))
+                store(dprojected, i, half + h, fma(db, w, load(dprojected, i, half + h)))
+                store(dprojected, j, half + h, fma(da, w, load(dprojected, j, half + h)))
         for h in range(half):
             dhead[h] += partial[0, h]
             partial[0, h] = 0
@@ -197,7 +207,7 @@ def _flush(
     nodes: Array,
     dprojected: Array,
     back: Array,
-    x_t: Array,
+    block_x: Array,
     block_dlayer: Array,
     block_dx: Array,
     dx: Array,
@@ -214,10 +224,10 @@ def _flush(
             node = np.uint64(block[r])
             for k in range(channels):
                 dx[node, k] += block_dx[r, k]
-                x_t[k, r] = x[node, k]
-            x_t[channels, r] = 1
+            for k in range(channels):  # the last column stays 1, and gives the bias's gradient
+                block_x[r, k] = x[node, k]
         block_dprojected, no_bias = dprojected[start : start + count], dprojected[-1:]
-        affine(x_t, rows[: channels + 1], block_dprojected, no_bias, NO_FLOOR, block_dlayer)
+        affine(block_x.T, rows[: channels + 1], block_dprojected, no_bias, NO_FLOOR, block_dlayer)
         for k in range(channels + 1):
             for h in range(dlayer.shape[1]):
                 dlayer[k, h] += block_dlayer[k, h]
