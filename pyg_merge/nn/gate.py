@@ -6,6 +6,7 @@ So in training a penalty pushes back. It is exactly 0, and the gradient is the t
 as the layer stays within the bounds below. It also stands aside once a loss supervises the scores.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -41,7 +42,8 @@ def guard(gate: Tensor, chosen: Tensor, first: Round, merged: Graph, threshold: 
     nodes, edges, logit = len(first.size), len(first.score), chosen.logit(1e-7)
     if edges == 0:
         return gate
-    ceiling = torch.tensor(threshold).logit(1e-3).clamp(min=0).item() + _MAX_LOGIT
+    level = min(max(threshold, 0.5), 0.999)
+    ceiling = math.log(level / (1 - level)) + _MAX_LOGIT
     penalty = (logit - ceiling).relu().square().sum() / max(len(chosen), 1)
     too_few = 1 - (nodes - merged.num_nodes) / (_MIN_MERGES * min(nodes, edges))
     if too_few > 0:
