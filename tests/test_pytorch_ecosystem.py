@@ -141,6 +141,13 @@ def test_dense_models_compile_whole(coalesce, masked, device):
     assert_compiles(scramble(model).to(device), inputs, fullgraph=True)
 
 
+def test_a_masked_model_compiles_whole_in_eval(device):
+    model = MergeSequential(
+        nn.Linear(4, 4), nn.BatchNorm1d(4), DenseMergeConv(4, scorer=BoundaryScorer(4))
+    )
+    assert_compiles(model.to(device).eval(), random_dense(0, device=device), fullgraph=True)
+
+
 def test_sparse_models_compile(device):
     model = SparseSequential(nn.Linear(5, 4), MergePooling(4, rounds=2), SAGEAggregate(4, 3))
     assert_compiles(model.to(device), random_graph(0, device=device))

@@ -26,18 +26,24 @@ def as_edge_index(edges: Adjacency, num_nodes: int, device: torch.device) -> Ten
     elif isinstance(edges, Tensor) and edges.layout != torch.strided:
         _check_square(edges.shape[:2], num_nodes)
         edges = edges.to_sparse_coo()._indices().flip(0)
-    check_tensor("edge_index", edges)
+    return as_indices("edge_index", edges, num_nodes, device)
+
+
+@torch.compiler.disable
+def as_indices(name: str, edges: Tensor, num_nodes: int, device: torch.device) -> Tensor:
+    """A [2, E] tensor of node indices as int64, checked."""
+    check_tensor(name, edges)
     if edges.dim() != 2 or len(edges) != 2:
-        raise ValueError(f"`edge_index` must have shape [2, edges], not {list(edges.shape)}")
+        raise ValueError(f"`{name}` must have shape [2, edges], not {list(edges.shape)}")
     if max(num_nodes, edges.size(1)) > MAX_COUNT:
-        raise ValueError(f"`x` and `edge_index` may hold at most {MAX_COUNT} nodes and edges")
-    edges = as_ids("edge_index", edges, device)
+        raise ValueError(f"`x` and `{name}` may hold at most {MAX_COUNT} nodes and edges")
+    edges = as_ids(name, edges, device)
     if edges.numel():
         low, high = torch.stack(edges.aminmax()).tolist()
         if low < 0:
-            raise ValueError(f"`edge_index` has the negative index {low}")
+            raise ValueError(f"`{name}` has the negative index {low}")
         if high >= num_nodes:
-            raise ValueError(f"`edge_index` has the index {high}, but `x` has {num_nodes} nodes")
+            raise ValueError(f"`{name}` has the index {high}, but `x` has {num_nodes} nodes")
     return edges
 
 

@@ -42,7 +42,7 @@ def check_channels(name: str, channels: int, expected: int) -> None:
 
 
 def check_threshold(threshold: float) -> float:
-    if not 0 <= threshold <= 1:
+    if threshold is None or not 0 <= threshold <= 1:
         raise ValueError(f"`threshold` must be between 0 and 1, not {threshold}")
     return float(threshold)
 

@@ -75,7 +75,7 @@ def identity(adj: Tensor) -> Tensor:
 
 def above(matrix: Tensor, threshold: float) -> Tensor:
     """The entries that count as true. A full 1 always does, so a threshold of 1 keeps the graph."""
-    return matrix > threshold if threshold < 1 else matrix >= 1
+    return (matrix > threshold) | (matrix == 1)
 
 
 def row_mean(weight: Tensor, x: Tensor) -> Tensor:

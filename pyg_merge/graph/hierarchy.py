@@ -46,6 +46,8 @@ class Hierarchy:
     @classmethod
     def build(cls, source: SparseInput, rule: Agglomeration, thresholds: list[float]) -> Hierarchy:
         """Run `rule` to the end at its own thresholds, and then at ever lower ones."""
+        if thresholds != sorted(thresholds, reverse=True):
+            raise ValueError("for a hierarchy, `threshold` must not rise from round to round")
         graph, threshold = source.graph, thresholds[-1]
         origin = torch.arange(graph.num_edges, device=graph.x.device)
         merged, steps = rule.run(replace(graph, origin=origin), thresholds, None)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from .partition import Partition, take
@@ -57,6 +58,15 @@ class MergeInfo:
     def partition(self) -> Partition:
         return Partition(self.cluster, self.first)
 
+    def detach(self, device: torch.device | str | None = None) -> MergeInfo:
+        """A copy to keep, or to move to `device`: it has no gradients and no record of the rounds.
+
+        That record is most of the memory, and only the losses need it.
+        """
+        tensors = {k: v.detach().to(device) for k, v in vars(self).items() if isinstance(v, Tensor)}
+        previous = None if self.previous is None else self.previous.detach(device)
+        return replace(self, previous=previous, steps=(), **tensors)  # type: ignore[arg-type]
+
     def layers(self) -> list[MergeInfo]:
         """The `info` of every layer so far, from the first to this one."""
         return [self] if self.previous is None else [*self.previous.layers(), self]
@@ -69,3 +79,10 @@ class SparseState(NamedTuple):
     edge_index: Tensor
     batch: Tensor
     info: MergeInfo
+
+
+def check_info(info: object) -> MergeInfo:
+    if not isinstance(info, MergeInfo):
+        hint = "; edge features go in `edge_attr`" if isinstance(info, Tensor) else ""
+        raise TypeError(f"`info` must be a merge's MergeInfo, not {type(info).__name__}{hint}")
+    return info

@@ -12,7 +12,7 @@ from .. import ops
 from .adjacency import Adjacency, as_edge_index
 from .checks import as_ids, check_features, check_finite, check_tensor, require, widen
 from .graph import Graph, mean_rows
-from .info import MergeInfo, SparseState
+from .info import MergeInfo, SparseState, check_info
 from .partition import Partition, take
 from .steps import Step
 
@@ -84,8 +84,9 @@ class SparseInput:
             pair_of_edge=pair_of_edge,
         )
         x = merged.x if gate is None else merged.x * gate[:, None]
-        if x is self.graph.x:  # an in-place activation after the layer must not reach its input
-            x = x.clone()
+        last = steps[-1].partition if steps else partition
+        if gate is None and last.num_clusters == len(last.cluster):
+            x = x.clone()  # it is the input, or saved for backward, and users change it in place
         return SparseState(x.to(self.dtype), edge_index, self.batch[partition.first], info)
 
 
@@ -118,12 +119,7 @@ def node_sizes(info: MergeInfo | None, x: Tensor) -> Tensor:
     """The number of original nodes behind each row of `x`."""
     if info is None:
         return x.new_ones(len(x), dtype=torch.long)
-    if not isinstance(info, MergeInfo):
-        raise TypeError(
-            f"`info` must be an earlier merge's MergeInfo, not {type(info).__name__}; "
-            "edge features go in `edge_attr`"
-        )
-    check_tensor("info", info.size, x.device)
+    check_tensor("info", check_info(info).size, x.device)
     if len(info.size) != len(x):
         raise ValueError(f"`info` describes {len(info.size)} nodes, but `x` has {len(x)}")
     return info.size

@@ -50,7 +50,9 @@ class DenseMergeConv(Module):
         self.in_channels = in_channels
         self.coalesce = coalesce
         self.threshold = None if threshold is None else check_threshold(threshold)
-        self.scorer = PairScorer(in_channels, hidden_channels) if scorer is None else scorer
+        if scorer is None:  # a soft merge picks no best edge, so ties do it no harm
+            scorer = PairScorer(in_channels, hidden_channels, zero_bias=False)
+        self.scorer = scorer
 
     def reset_parameters(self) -> None:
         reset(self.scorer)
@@ -89,10 +91,16 @@ class DenseMergeConv(Module):
             between = (known @ (edges + edges.mT) @ known).flatten(0, 1)
             return between[pairs[0], pairs[1] % n].clamp(min=1)
 
-        context = ScorerContext(lambda: known.sum(2).flatten().clamp(min=1), edge_size, None)
-        score = run_scorer(self.scorer, widen(x).flatten(0, 1), pairs, context)
-        if self.threshold == 1:  # no score is above 1, but one can equal it
-            score = score * 0
+        # The default scorer reads only the ends of pairs. Any other must not see the padding.
+        real: Tensor | slice = slice(None)
+        ends = pairs
+        if mask is not None and type(self.scorer) is not PairScorer:
+            real = mask.flatten()
+            ends = (real.cumsum(0) - 1)[pairs]
+        context = ScorerContext(lambda: known.sum(2).flatten()[real], edge_size, None)
+        score = run_scorer(self.scorer, widen(x).flatten(0, 1)[real], ends, context)
+        if self.threshold is not None:  # at a threshold of 1, not even a score of 1 merges
+            score = score * (score.new_ones(()) > self.threshold)
         scores = ops.pair_matrix(score, pairs, batch, n)
         new_eq, new_adj = _COALESCE[self.coalesce](scores, adj, known)
         if self.threshold is not None:

@@ -6,7 +6,7 @@ from torch import Tensor
 from .. import ops
 from ..graph import dense
 from ..graph.checks import as_ids, check_finite, check_tensor, widen
-from ..graph.info import MergeInfo
+from ..graph.info import MergeInfo, check_info
 from ..graph.partition import take
 from ..graph.regions import RegionTable, split_regions
 from ..graph.steps import replay
@@ -90,11 +90,9 @@ def merge_loss(info: MergeInfo, y: Tensor, size_power: float = 0.0) -> Tensor:
 
 def supervised_layers(info: MergeInfo) -> list[MergeInfo]:
     """The layers behind `info`, of which at least one must have scored edges."""
-    if not isinstance(info, MergeInfo):
-        raise TypeError(f"`info` must be a MergeInfo, not {type(info).__name__}")
-    layers = info.layers()
+    layers = check_info(info).layers()
     if not any(layer.steps for layer in layers):
-        raise ValueError("`info` has no scores: it has not passed through a MergePooling")
+        raise ValueError("`info` has no scores: it is detached, or no MergePooling made it")
     return layers
 
 

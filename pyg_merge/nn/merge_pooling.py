@@ -13,7 +13,7 @@ from ..graph.adjacency import Adjacency
 from ..graph.checks import check_channels, check_positive, check_threshold
 from ..graph.graph import Graph
 from ..graph.hierarchy import Hierarchy
-from ..graph.info import MergeInfo, SparseState
+from ..graph.info import MergeInfo, SparseState, check_info
 from ..graph.partition import take
 from ..graph.rounds import Agglomeration, Linkage
 from ..graph.sparse import SparseInput, node_sizes
@@ -102,7 +102,7 @@ class MergePooling(Module):
         gate = None
         if self.gate:
             gate, chosen = merge_gate(steps, partition)
-            if self.training and gate.requires_grad:
+            if self.training and gate.requires_grad and self._learns():
                 gate = guard(gate, chosen, cast(Round, steps[0]), merged, thresholds[-1])
         return source.report(merged, partition, steps, gate)
 
@@ -114,7 +114,7 @@ class MergePooling(Module):
         Returns `(x, edge_index, batch)` for that layer's input. `layers` undoes several layers
         that passed their `info` on; None undoes them all.
         """
-        node_sizes(info, x)
+        node_sizes(check_info(info), x)
         check_positive("layers", layers)
         stack = info.layers()[::-1]
         if layers is not None and layers > len(stack):
@@ -153,6 +153,9 @@ class MergePooling(Module):
             raise ValueError(f"`threshold` has {len(thresholds)} values for rounds={self.rounds}")
         return Agglomeration(self._score, self.linkage, self.max_size), thresholds
 
+    def _learns(self) -> bool:
+        return any(weight.requires_grad for weight in self.scorer.parameters())
+
     def _read(self, x: Tensor, *rest: Any) -> SparseInput:
         source = SparseInput.read(x, *rest)
         if self.in_channels != -1:
@@ -169,5 +172,5 @@ class MergePooling(Module):
     def extra_repr(self) -> str:
         return (
             f"{self.in_channels}, linkage={self.linkage!r}, rounds={self.rounds}, "
-            f"threshold={self.threshold}, gate={self.gate}"
+            f"threshold={self.threshold}, gate={self.gate}, max_size={self.max_size}"
         )

@@ -9,7 +9,15 @@ from torch.nn.parameter import UninitializedParameter
 from torch_geometric.nn import Linear
 
 from .. import ops
-from ..graph.checks import check_channels, check_positive, check_tensor, require
+from ..graph.adjacency import as_indices
+from ..graph.checks import (
+    check_channels,
+    check_features,
+    check_positive,
+    check_tensor,
+    require,
+    widen,
+)
 
 _INITIAL_LOGIT = 1.0
 
@@ -23,6 +31,9 @@ class ScorerContext:
         self._size, self._edge_size = size, edge_size
         self.edge_attr = edge_attr
         """The mean features of the original edges behind each pair, or None."""
+        self._checked: tuple[Tensor, Tensor] | None = (
+            None  # the `x` and `pairs` a layer vouches for
+        )
 
     @property
     def size(self) -> Tensor:
@@ -41,8 +52,8 @@ class _FusedScorer(Module):
     def __init__(self, in_channels: int, first_channels: int, *hidden_channels: int) -> None:
         super().__init__()
         if in_channels != -1:
-            check_positive("in_channels", in_channels)
-        check_positive("hidden_channels", hidden_channels[0])
+            check_positive("in_channels", in_channels or 0)
+        check_positive("hidden_channels", hidden_channels[0] or 0)
         widths = (-1 if in_channels == -1 else first_channels, *hidden_channels, 1)
         self.lins = torch.nn.ModuleList(map(Linear, widths[:-1], widths[1:]))
         self.reset_parameters()
@@ -54,6 +65,16 @@ class _FusedScorer(Module):
         with torch.no_grad():
             self.lins[-1].weight *= 0.1
             self.lins[-1].bias.fill_(_INITIAL_LOGIT)
+
+    def _read(
+        self, x: Tensor, pairs: Tensor, context: ScorerContext | None
+    ) -> tuple[Tensor, Tensor]:
+        """Check what does not come straight from a layer, since the kernels trust their indices."""
+        checked = getattr(context, "_checked", None)
+        if checked is not None and checked[0] is x and checked[1] is pairs:
+            return x, pairs
+        check_features(x, 2)
+        return widen(x), as_indices("pairs", pairs, len(x), x.device)
 
     def _weights(self, x: Tensor, first_channels: int) -> list[Tensor]:
         first = self.lins[0]
@@ -72,9 +93,12 @@ class PairScorer(_FusedScorer):
     Args:
         in_channels: The width of the features, or -1 to take it from the first input.
         hidden_channels: The width of the hidden layer.
+        zero_bias: Start the hidden biases at 0. With random ones, pairs of small features all tie,
+            and a layer that merges best neighbours would join them all.
     """
 
-    def __init__(self, in_channels: int, hidden_channels: int = 64) -> None:
+    def __init__(self, in_channels: int, hidden_channels: int = 64, zero_bias: bool = True) -> None:
+        self.zero_bias = zero_bias
         super().__init__(in_channels, 2 * in_channels, hidden_channels)
 
     def reset_parameters(self) -> None:
@@ -85,9 +109,12 @@ class PairScorer(_FusedScorer):
             if not isinstance(first.weight, UninitializedParameter):
                 own, other = first.weight.tensor_split(2, dim=1)
                 other.copy_(-own)
+            if self.zero_bias:
+                first.bias.zero_()
             last.weight.uniform_(-0.04 / last.in_channels, 0)
 
     def forward(self, x: Tensor, pairs: Tensor, context: ScorerContext | None = None) -> Tensor:
+        x, pairs = self._read(x, pairs, context)
         weights = self._weights(x, 2 * x.size(1))
         check_channels("x", x.size(1), weights[0].size(1) // 2)
         return ops.pair_scores(x, pairs, weights)
@@ -111,6 +138,7 @@ class BoundaryScorer(_FusedScorer):
         self.edge_channels = edge_channels
 
     def forward(self, x: Tensor, pairs: Tensor, context: ScorerContext) -> Tensor:
+        x, pairs = self._read(x, pairs, context)
         if self.edge_channels == 0:
             edge_attr = x.new_empty(pairs.size(1), 0)
         elif context.edge_attr is None:
@@ -125,13 +153,16 @@ class BoundaryScorer(_FusedScorer):
         weights = self._weights(x, x.size(1) + extra)
         check_channels("x", x.size(1), weights[0].size(1) - extra)
         # A quarter of a logarithm keeps sizes up to millions on the scale of the features.
-        size, edge_size = (n.log() / 4 for n in (context.size, context.edge_size))
-        return ops.boundary_scores(x, pairs, size, edge_size, edge_attr, weights)
+        size, edge_size = (n.to(x).log() / 4 for n in (context.size, context.edge_size))
+        edges = pairs.size(1)
+        if size.shape != x.shape[:1] or edge_size.shape != (edges,) or edge_attr.size(0) != edges:
+            raise ValueError("`context` must have a size per node, and a size and row per pair")
+        return ops.boundary_scores(x, pairs, size, edge_size, edge_attr.to(x), weights)
 
 
 def run_scorer(scorer: Module, x: Tensor, pairs: Tensor, context: ScorerContext) -> Tensor:
     """Call a scorer in the precision of `x`, which is float32 or better, and check its scores."""
-    narrow = {}
+    context._checked, narrow = (x, pairs), {}
     if not isinstance(scorer, _FusedScorer):
         for name, tensor in (*scorer.named_parameters(), *scorer.named_buffers()):
             if tensor.dtype in (torch.float16, torch.bfloat16):
@@ -141,6 +172,9 @@ def run_scorer(scorer: Module, x: Tensor, pairs: Tensor, context: ScorerContext)
         score = (
             torch.func.functional_call(scorer, narrow, arguments) if narrow else scorer(*arguments)
         )
+    if narrow and scorer.training:  # BatchNorm, say, has updated the wide copies of its buffers
+        for name, buffer in scorer.named_buffers():
+            buffer.copy_(narrow.get(name, buffer))
     check_tensor("the scorer's result", score, x.device)
     if score.dim() != 1 or score.size(0) != pairs.size(1):
         raise ValueError(

@@ -1,5 +1,6 @@
 """Stacks of merges, aggregations and per-node layers."""
 
+import inspect
 from collections.abc import Iterator
 
 import torch
@@ -25,12 +26,14 @@ SPARSE_LAYERS = (MergePooling, SAGEAggregate, SparseSAGEConv)
 
 
 class _Stack(Module):
-    def __init__(self, layers: tuple[Module, ...], foreign: tuple[type, ...], advice: str) -> None:
+    def __init__(self, layers: tuple[Module, ...], own: tuple[type, ...], advice: str) -> None:
         super().__init__()
         for layer in layers:
-            if isinstance(layer, foreign):
+            if not isinstance(layer, (*own, type(self))) and _takes_a_graph(layer):
+                names = ", ".join(kind.__name__ for kind in own)
                 raise TypeError(
-                    f"{type(self).__name__} cannot hold {type(layer).__name__}: {advice}"
+                    f"{type(self).__name__} cannot hold {type(layer).__name__}: it passes the graph "
+                    f"only to {names}. {advice}"
                 )
         # A stack within a stack is its layers.
         nested = (layer if isinstance(layer, type(self)) else [layer] for layer in layers)
@@ -45,7 +48,9 @@ class _Stack(Module):
     def __iter__(self) -> Iterator[Module]:
         return iter(self.layers)
 
-    def __getitem__(self, index: int) -> Module:
+    def __getitem__(self, index: int | slice) -> Module:
+        if isinstance(index, slice):
+            return type(self)(*self.layers[index])  # type: ignore[arg-type]
         return self.layers[index]
 
 
@@ -61,7 +66,7 @@ class MergeSequential(_Stack):
     """
 
     def __init__(self, *layers: Module) -> None:
-        super().__init__(layers, (*SPARSE_LAYERS, SparseSequential), "use SparseSequential")
+        super().__init__(layers, DENSE_LAYERS, "For sparse layers, use SparseSequential")
 
     def forward(self, x: Tensor, adj: Tensor, mask: Tensor | None = None) -> DenseState:
         """The state after the last layer. The arguments are those of `DenseMergeConv`."""
@@ -101,7 +106,7 @@ class SparseSequential(_Stack):
     """
 
     def __init__(self, *layers: Module) -> None:
-        super().__init__(layers, (*DENSE_LAYERS, MergeSequential), "convert it with to_sparse")
+        super().__init__(layers, SPARSE_LAYERS, "Convert dense layers with to_sparse")
 
     def forward(
         self,
@@ -131,11 +136,16 @@ class SparseSequential(_Stack):
         )
 
 
+def _takes_a_graph(layer: Module) -> bool:
+    arguments = inspect.signature(layer.forward).parameters.values()
+    return sum(a.default is a.empty and a.kind is a.POSITIONAL_OR_KEYWORD for a in arguments) > 1
+
+
 def _per_node(layer: Module, x: Tensor, mask: Tensor | None) -> Tensor:
-    if mask is None:
-        return layer(x.flatten(0, 1)).unflatten(0, x.shape[:2])
+    if mask is None or (torch.compiler.is_compiling() and not layer.training):
+        return dense.masked(layer(x.flatten(0, 1)).unflatten(0, x.shape[:2]), mask)
     rows = x[mask]
-    if torch.compiler.is_compiling() and layer.training:
+    if torch.compiler.is_compiling():
         torch._check(rows.size(0) > 1)  # BatchNorm asks this, and a trace cannot know
     rows = layer(rows)
     return rows.new_zeros(*mask.shape, rows.size(1)).index_put((mask,), rows)

@@ -49,7 +49,7 @@ def choose_threshold(
     model = (to_sparse(model) if is_dense else copy.deepcopy(model)).eval()
     merges = [module for module in model.modules() if isinstance(module, MergePooling)]
     batches = [data] if isinstance(data, Data) else list(data)
-    if not merges or not thresholds:
+    if not merges or len(thresholds) == 0:
         raise ValueError("`model` must hold a merge, and `thresholds` a candidate")
     scores = {}
     for threshold in sorted(map(check_threshold, thresholds)):

@@ -33,7 +33,7 @@ LAYERS = {
 @given(
     seeds,
     st.lists(st.sampled_from(list(LAYERS)), min_size=1, max_size=5),
-    st.sampled_from([0, 0.3, 0.5, 0.6, 1]),
+    st.sampled_from([0, 0.3, 0.5, 0.6, 1 - 1e-8, 1]),
 )
 def test_a_converted_stack_equals_the_thresholded_one(device, seed, names, threshold):
     x, adj, mask = random_dense(seed, n=11, device=device)
@@ -44,7 +44,7 @@ def test_a_converted_stack_equals_the_thresholded_one(device, seed, names, thres
         dense = model(x, adj, mask)
     scores = [step.score for layer in actual.info.layers() for step in layer.steps]
     assume(0 < threshold < 1 or all((s > 0).all() for s in scores))
-    assume(threshold in (0, 1) or all(((s - threshold).abs() > 1e-5).all() for s in scores))
+    assume(not 0 < threshold < 0.9 or all(((s - threshold).abs() > 1e-5).all() for s in scores))
 
     labels, real = actual.info.labels, mask.flatten()
     eq, quotient = (torch.block_diag(*m)[real][:, real].bool() for m in (dense.eq, dense.adj))
@@ -113,3 +113,11 @@ def test_lazy_and_mixed_stacks_are_refused():
         MergeSequential(MergePooling(4))
     with pytest.raises(TypeError, match="to_sparse"):
         SparseSequential(DenseMergeConv(4))
+    with pytest.raises(TypeError, match="cannot hold DenseGCNConv"):
+        MergeSequential(gnn.DenseGCNConv(4, 4))
+
+
+def test_a_slice_of_a_stack_is_a_stack(device):
+    model = MergeSequential(DenseMergeConv(4), nn.Linear(4, 2)).to(device)
+    inputs = random_dense(0, device=device)
+    assert_close(model[:1](*inputs), model[0](*inputs))

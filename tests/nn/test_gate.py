@@ -4,7 +4,7 @@ from torch.testing import assert_close
 
 from pyg_merge import MergePooling, merge_loss
 from pyg_merge.datasets import Rectangles
-from tests.support import random_graph
+from tests.support import Closeness, random_graph
 
 
 def train(pool, direction, device):
@@ -41,4 +41,11 @@ def test_the_gradient_is_the_true_one_within_bounds_or_under_supervision(bias, s
         out, _, _, info = pool.train(training)(x, edge_index)
         loss = out.square().sum() + (merge_loss(info, info.labels) if supervised else 0)
         grads.append(torch.autograd.grad(loss, list(pool.parameters())))
+    assert_close(*grads)
+
+
+def test_a_fixed_scorer_is_not_guarded(device):
+    x, edge_index = random_graph(0, device=device)
+    x, pool = (x * 0.001).requires_grad_(), MergePooling(5, scorer=Closeness())
+    grads = [torch.autograd.grad(pool.train(m)(x, edge_index).x.sum(), x) for m in (True, False)]
     assert_close(*grads)

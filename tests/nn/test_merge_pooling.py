@@ -1,3 +1,4 @@
+import copy
 from functools import partial
 
 import pytest
@@ -6,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from pyg_merge import BoundaryScorer, MergePooling, grid_pairs
+from pyg_merge import BoundaryScorer, MergePooling, grid_pairs, merge_loss
 from tests.support import (
     Closeness,
     EdgeValue,
@@ -139,3 +140,31 @@ def test_max_size_on_a_flat_image(device):
 def test_bad_settings_are_refused(options):
     with pytest.raises(ValueError, match=f"`{next(iter(options))}`"):
         MergePooling(4, **options)
+
+
+@pytest.mark.parametrize("scale", [0.003, 50])
+def test_a_fresh_layer_pools_small_and_large_features_alike(scale, device):
+    torch.manual_seed(0)
+    x = torch.randn(1024, 16, device=device) * scale
+    assert 150 < len(MergePooling(16).to(device)(x, grid_pairs((32, 32), device=device)).x) < 512
+
+
+@pytest.mark.parametrize("threshold", [0.5, 1])
+def test_the_output_may_be_changed_in_place(threshold, device):
+    x, edge_index = random_graph(0, device=device)
+    pool, before = (
+        MergePooling(5, rounds=None, threshold=threshold, gate=False).to(device),
+        x.clone(),
+    )
+    out, _, _, info = pool(x, edge_index)
+    out.relu_()
+    merge_loss(info, info.labels).backward()
+    assert torch.equal(x, before)
+
+
+def test_a_detached_info_unpools_and_copies(device):
+    pool = MergePooling(5).to(device)
+    x, _, _, info = pool(*pool(*random_graph(0, device=device)))
+    kept = copy.deepcopy(info.detach("cpu"))
+    assert_close(pool.unpool(x.cpu(), kept, None), pool.unpool(x, info, None), check_device=False)
+    assert not any(layer.steps for layer in kept.layers())

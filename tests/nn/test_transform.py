@@ -32,3 +32,28 @@ def test_every_attribute_follows_the_merge():
     }
     assert data.num_nodes == 5
     assert Batch.from_data_list([out, out]).label_index.tolist() == [0, 0, 0, 1, 1, 2, 2, 2, 3, 3]
+
+
+def test_links_names_and_unlabelled_nodes():
+    data = Data(
+        x=torch.tensor([[0.0], [0], [0], [9], [9]]),
+        adj_t=torch.sparse_coo_tensor(path(5), torch.ones(4), (5, 5), check_invariants=True),
+        y=torch.tensor([-1, 3, -1, -1, -1]),
+        names=list("abcde"),
+        edge_label_index=torch.tensor([[0, 4, 1, 2], [4, 3, 2, 3]]),
+        edge_label=torch.tensor([0, 1, 1, 1]),
+    )
+    out = Coarsen(MergePooling(1, scorer=Closeness()))(data)
+    assert (out.y.tolist(), out.names, out.edge_label.tolist()) == (
+        [3, -1],
+        ["a", "d"],
+        [0, 1, 1, 1],
+    )
+    assert out.edge_label_index.tolist() == [[0, 1, 0, 0], [1, 1, 0, 1]]
+
+
+def test_other_weights_or_settings_give_another_repr():
+    pool = MergePooling(2)
+    texts = [repr(Coarsen(pool)), repr(Coarsen(pool)), repr(Coarsen(MergePooling(2)))]
+    pool.threshold = 0.7
+    assert texts[0] == texts[1] and len({*texts, repr(Coarsen(pool))}) == 3

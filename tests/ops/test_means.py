@@ -41,3 +41,13 @@ def test_neighbor_sum_equals_a_matrix_product(device):
     assert_close(ops.neighbor_sum(x, pairs), adj @ x)
     x = x.double().requires_grad_()
     assert torch.autograd.gradcheck(ops.neighbor_sum, (x, pairs), nondet_tol=1e-12)
+
+
+def test_a_hub_sums_a_million_leaves_exactly(device):
+    x, leaves = (
+        torch.full((1_000_001, 1), 0.1, device=device),
+        torch.arange(1, 1_000_001).to(device),
+    )
+    assert ops.neighbor_sum(x, torch.stack([leaves * 0, leaves]))[0].item() == pytest.approx(
+        100_000.1
+    )

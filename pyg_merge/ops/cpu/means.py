@@ -8,13 +8,12 @@ from .runtime import Array, array, in_parallel, kernel
 
 
 def segment_mean(x: Tensor, group: Tensor, weight: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    start, members = np.zeros(count + 3, np.int32), np.empty(len(x), np.uint32)
-    _list_members(array(group), start, members)
+    start, members = _group(array(group), count)
     rows, weights = array(x), array(weight)
     mean, total = np.empty((count, x.size(1)), np.float32), np.empty(count, np.int64)
 
     def job(low: int, high: int) -> None:
-        _means(rows, weights, start[low + 1 :], members, mean[low:high], total[low:high])
+        _means(rows, weights, start[low:], members, mean[low:high], total[low:high])
 
     in_parallel(job, count, x.numel() // max(2 * count, 1))
     return torch.from_numpy(mean), torch.from_numpy(total)
@@ -28,22 +27,33 @@ def segment_mean_backward(grad: Tensor, group: Tensor, weight: Tensor, total: Te
 
 
 def neighbor_sum(x: Tensor, pairs: Tensor) -> Tensor:
-    rows = array(x)
-    out = rows.copy()
-    _add_neighbors(rows, *array(pairs), out)
+    ends = np.stack(list(array(pairs)), axis=1).ravel()  # the ends of a pair lie side by side
+    start, members = _group(ends, len(x))
+    rows, out = array(x), np.empty(x.shape, np.float32)
+
+    def job(low: int, high: int) -> None:
+        _sum_rows(rows, start[low:], members, ends, rows[low:high], out[low:high])
+
+    in_parallel(job, len(x), (len(ends) // max(len(x), 1) + 1) * x.size(1) // 4)
     return torch.from_numpy(out)
+
+
+def _group(group: Array, count: int) -> tuple[Array, Array]:
+    """The places of group g are members[start[g] : start[g + 1]]."""
+    start, members = np.zeros(count + 3, np.uint32), np.empty(len(group), np.uint32)
+    _list_members(group, start, members)
+    return start[1:], members
 
 
 @kernel
 def _list_members(group: Array, start: Array, members: Array) -> None:
-    """Counting sort: group g ends up as members[start[g + 1] : start[g + 2]]."""
     for g in group:
         start[np.uint64(g + 3)] += 1
     for g in range(1, len(start)):
         start[g] += start[g - 1]
     for row in range(len(group)):
         place = np.uint64(group[row] + 2)
-        members[np.uint32(start[place])] = row
+        members[start[place]] = row
         start[place] += 1
 
 
@@ -76,10 +86,14 @@ def _share(grad: Array, total: Array, group: Array, weight: Array, out: Array) -
 
 
 @kernel
-def _add_neighbors(x: Array, u: Array, v: Array, out: Array) -> None:
-    for e in range(len(u)):
-        i, j = np.uint64(u[e]), np.uint64(v[e])
+def _sum_rows(x: Array, start: Array, members: Array, ends: Array, own: Array, out: Array) -> None:
+    sums = np.empty(x.shape[1])
+    for node in range(len(out)):
         for k in range(x.shape[1]):
-            out[i, k] += x[j, k]
+            sums[k] = own[node, k]
+        for place in range(start[node], start[node + 1]):
+            row = np.uint64(ends[members[np.uint64(place)] ^ np.uint32(1)])
+            for k in range(x.shape[1]):
+                sums[k] += x[row, k]
         for k in range(x.shape[1]):
-            out[j, k] += x[i, k]
+            out[node, k] = sums[k]

@@ -7,6 +7,7 @@ touching a large fresh array costs several times less than with torch's or Numba
 
 import functools
 import os
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -39,6 +40,8 @@ def array(tensor: Tensor) -> Array:
 def in_parallel(job: Callable[[int, int], Result], count: int, cost: int) -> list[Result]:
     """Run `job(start, stop)` on parts of `range(count)`, at about `cost` nanoseconds an item."""
     parts = max(min(torch.get_num_threads(), count * cost // _THREAD_WORK, count), 1)
+    if parts > 1 and not threading.main_thread().is_alive():  # pools take no more work then
+        parts = 1
     spans = [(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
     others = [_pool().submit(job, *span) for span in spans[1:]]
     return [job(*spans[0]), *(other.result() for other in others)]

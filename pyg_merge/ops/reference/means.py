@@ -30,8 +30,8 @@ def segment_mean_backward(grad: Tensor, group: Tensor, weight: Tensor, total: Te
 
 def neighbor_sum(x: Tensor, pairs: Tensor) -> Tensor:
     """Each row of `x` plus the rows of its neighbours."""
-    out = x.clone(memory_format=torch.contiguous_format)
+    out = x.to(widest(x), memory_format=torch.contiguous_format, copy=True)
     for chunk in chunks(pairs.size(1), x.size(1), x.device):
         u, v = pairs[:, chunk]
-        out.index_add_(0, u, x[v]).index_add_(0, v, x[u])
-    return out
+        out.index_add_(0, u, x[v].to(out.dtype)).index_add_(0, v, x[u].to(out.dtype))
+    return out.to(x.dtype)
