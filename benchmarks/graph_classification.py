@@ -7,8 +7,10 @@ folds are kept in `--out`, so the command resumes. Epochs are timed afresh in ev
 """
 
 import argparse
+import functools
 import json
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +27,7 @@ from pyg_merge import MergePooling
 POOLS = {
     "none": None,
     "MergePooling": MergePooling,
+    "MergePooling(max_size=3)": functools.partial(MergePooling, max_size=3),
     "EdgePooling": EdgePooling,
     "ClusterPooling": ClusterPooling,
 }
@@ -34,7 +37,9 @@ FOLDS, WIDTH, BATCH = 10, 64, 32
 class Net(nn.Module):
     """Two convolutions, the pooling layer, two more, and a sum readout after each pair."""
 
-    def __init__(self, channels: int, classes: int, pool: type[nn.Module] | None) -> None:
+    def __init__(
+        self, channels: int, classes: int, pool: Callable[[int], nn.Module] | None
+    ) -> None:
         super().__init__()
         self.convs = nn.ModuleList(GraphConv(c, WIDTH) for c in (channels, WIDTH, WIDTH, WIDTH))
         self.norms = nn.ModuleList(nn.BatchNorm1d(WIDTH) for _ in self.convs)
@@ -128,8 +133,8 @@ def main() -> None:
     torch.set_num_threads(1)
     args.out.mkdir(parents=True, exist_ok=True)
 
-    print("| Data | Pooling | Test accuracy (%) | Minus ours | Nodes removed | Epoch time |")
-    print("|---|---|---|---|---|---|")
+    print("| Data | Pooling | Validation | Test (%) | Minus default | Nodes removed | Epoch time |")
+    print("|---|---|---|---|---|---|---|")
     for name in args.datasets:
         graphs, results = list(TUDataset(str(args.data), name)), {}
         for method in args.methods:
@@ -138,13 +143,16 @@ def main() -> None:
                 if not file.exists():
                     file.write_text(json.dumps(run_fold(graphs, method, fold, args.epochs)))
             folds = [json.loads(file.read_text()) for file in files]
-            results[method] = 100 * np.array([[f["test"], f["removed"]] for f in folds]).T
+            results[method] = (
+                100 * np.array([[f["test"], f["removed"], f["validation"]] for f in folds]).T
+            )
         seconds = epoch_seconds(graphs, args.methods, args.epochs)
         ours = "MergePooling" if "MergePooling" in results else args.methods[0]
-        for method, (accuracy, removed) in results.items():
+        for method, (accuracy, removed, validation) in results.items():
             gap = accuracy - results[ours][0]
             print(
-                f"| {name} | {method} | {accuracy.mean():.1f} ± {accuracy.std(ddof=1):.1f} "
+                f"| {name} | {method} | {validation.mean():.1f} "
+                f"| {accuracy.mean():.1f} ± {accuracy.std(ddof=1):.1f} "
                 f"| {gap.mean():+.1f} ± {gap.std(ddof=1) / FOLDS**0.5:.1f} "
                 f"| {removed.mean():.0f}% ({removed.min():.0f}-{removed.max():.0f}) "
                 f"| {seconds[method] / seconds[ours]:.2f}× |",

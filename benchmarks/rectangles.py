@@ -45,11 +45,11 @@ def main() -> None:
     for seed in range(args.seeds):
         model, large = train(args.steps, seed), large_image(seed=3 + seed)
         model[3].threshold = choose_threshold(model, valid, [0.3, 0.4, 0.5, 0.6, 0.7]).threshold
-        scores = [partition_score(model, data) for data in (test, large)]
+        small_ari, large_ari = (partition_score(model, data) for data in (test, large))
         loss = merge_loss(model.train()(large.x, large.edge_index).info, large.y)
         loss.backward()
         print(
-            f"| {seed} | {model[3].threshold} | {scores[0]:.3f} | {scores[1]:.4f} | {loss.item():.4f} |",
+            f"| {seed} | {model[3].threshold} | {small_ari:.3f} | {large_ari:.4f} | {loss:.4f} |",
             flush=True,
         )
 

@@ -78,22 +78,24 @@ def compare_linkages(
 def dense_pictures(model: MergeSequential, device: str) -> dict[str, np.ndarray]:
     """The panels of the paper's figure 2, for one unseen image."""
     x, adj, y = (t.to(device) for t in Rectangles(1, seed=2).dense())
+    features = torch.nn.Sequential(*model.layers[:3])(x[0])
     state, target_eq = model(x, adj), (y[0, :, None] == y[0]).float()
     return {
-        "8×8 input": as_colours(x[0], 8),
+        "8×8 input features": as_colours(features, 8),
         "Target A": (target_eq @ adj @ target_eq).clamp(max=1).cpu().numpy(),
         "Target E": target_eq.cpu().numpy(),
-        "Merged features": as_colours(state.x[0], 8),
+        "Merged features": as_colours(state.x[0], 8, like=features),
         "Predicted A": state.adj[0].cpu().numpy(),
         "Predicted E": state.eq[0].cpu().numpy(),
     }
 
 
-def as_colours(x: Tensor, side: int) -> np.ndarray:
-    """The three main directions of the features as red, green and blue."""
-    x = x.cpu() - x.mean(0).cpu()
-    colours = x @ torch.linalg.eigh(x.T @ x).eigenvectors[:, -3:]
-    return graph_to_image((colours / colours.std(0)).sigmoid(), (side, side)).numpy()
+def as_colours(x: Tensor, side: int, like: Tensor | None = None) -> np.ndarray:
+    """Features as red, green and blue, along the three main directions of `like` or their own."""
+    like = x if like is None else like
+    variance, directions = torch.linalg.eigh(like.T.cov())
+    colours = (x - like.mean(0)) @ directions[:, -3:] / variance[-3:].sqrt()
+    return graph_to_image(colours.sigmoid(), (side, side)).cpu().numpy()
 
 
 def paint(labels: Tensor, side: int) -> np.ndarray:

@@ -55,7 +55,7 @@ def run(args: argparse.Namespace, threads: int) -> Results:
 
 def table(runs: list[Results]) -> list[str]:
     lines = [
-        "| Work | Peer | Times faster, by threads | MiB added, ours / peer | Our gain from threads |",
+        "| Work | Peer | Times faster, by threads | MiB, ours / peer | Our gain from threads |",
         "|---|---|---|---|---|",
     ]
     for name, row in runs[0].items():
@@ -63,9 +63,8 @@ def table(runs: list[Results]) -> list[str]:
         for peer in list(row)[1:] or [""]:
             ratios = [r[name][peer]["seconds"] / r[name]["ours"]["seconds"] for r in runs if peer]
             memory = " / ".join(f"{row[who]['MiB']:.0f}" for who in ("ours", peer) if who)
-            lines.append(
-                f"| {name} | {peer} | {' / '.join(f'{r:.1f}' for r in ratios)} | {memory} | {gain:.2f} |"
-            )
+            faster = " / ".join(f"{ratio:.1f}" for ratio in ratios)
+            lines.append(f"| {name} | {peer} | {faster} | {memory} | {gain:.2f} |")
     return lines
 
 

@@ -20,7 +20,8 @@ from pyg_merge import Segmenter
 COMMAND = [sys.executable, "-c", "from pyg_merge.cli import app; app()"]
 PEER_SCRIPT = """
 import sys; from skimage import io, segmentation
-io.imsave(sys.argv[2], segmentation.felzenszwalb(io.imread(sys.argv[1]), 400, 0.8, 1000).astype("u2"))
+labels = segmentation.felzenszwalb(io.imread(sys.argv[1]), 400, 0.8, 1000)
+io.imsave(sys.argv[2], labels.astype("u2"))
 """
 IMPORT = """
 import time, torch_geometric.nn

@@ -37,8 +37,8 @@ def grid_pairs(shape: Sequence[int], diagonal: bool = False, device: Device = No
         raise ValueError(f"`shape` {list(shape)} gives more than {MAX_COUNT} edges")
     inside = torch.zeros(*shape, len(moves), dtype=torch.bool, device=device)
     for kind, move in enumerate(moves):
-        axes = (slice(max(-d, 0), n - max(d, 0)) for d, n in zip(move, shape, strict=True))
-        inside[(*axes, kind)] = True
+        axes = tuple(slice(max(-d, 0), n - max(d, 0)) for d, n in zip(move, shape, strict=True))
+        inside[..., kind][axes] = True
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     jumps = torch.tensor([sum(map(operator.mul, move, strides)) for move in moves], device=device)
     u, kinds = inside.view(-1, len(moves)).nonzero().T

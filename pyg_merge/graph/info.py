@@ -65,7 +65,7 @@ class MergeInfo:
         """
         tensors = {k: v.detach().to(device) for k, v in vars(self).items() if isinstance(v, Tensor)}
         previous = None if self.previous is None else self.previous.detach(device)
-        return replace(self, previous=previous, steps=(), **tensors)  # type: ignore[arg-type]
+        return replace(self, previous=previous, steps=(), **tensors)
 
     def layers(self) -> list[MergeInfo]:
         """The `info` of every layer so far, from the first to this one."""

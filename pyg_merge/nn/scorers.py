@@ -1,6 +1,7 @@
 """Scorers: modules that say how likely the two ends of each edge are to be the same thing."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -55,7 +56,7 @@ class _FusedScorer(Module):
             check_positive("in_channels", in_channels or 0)
         check_positive("hidden_channels", hidden_channels[0] or 0)
         widths = (-1 if in_channels == -1 else first_channels, *hidden_channels, 1)
-        self.lins = torch.nn.ModuleList(map(Linear, widths[:-1], widths[1:]))
+        self.lins: Any = torch.nn.ModuleList(map(Linear, widths[:-1], widths[1:]))
         self.reset_parameters()
 
     def reset_parameters(self) -> None:

@@ -32,8 +32,8 @@ class _Stack(Module):
             if not isinstance(layer, (*own, type(self))) and _takes_a_graph(layer):
                 names = ", ".join(kind.__name__ for kind in own)
                 raise TypeError(
-                    f"{type(self).__name__} cannot hold {type(layer).__name__}: it passes the graph "
-                    f"only to {names}. {advice}"
+                    f"{type(self).__name__} cannot hold {type(layer).__name__}: it passes the "
+                    f"graph only to {names}. {advice}"
                 )
         # A stack within a stack is its layers.
         nested = (layer if isinstance(layer, type(self)) else [layer] for layer in layers)
@@ -50,7 +50,7 @@ class _Stack(Module):
 
     def __getitem__(self, index: int | slice) -> Module:
         if isinstance(index, slice):
-            return type(self)(*self.layers[index])  # type: ignore[arg-type]
+            return type(self)(*self.layers[index])
         return self.layers[index]
 
 

@@ -3,10 +3,10 @@
 import copy
 import statistics
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 from torch.nn import Module
 from torch_geometric.data import Data
@@ -21,6 +21,8 @@ from .transform import run_on
 
 Metric = Callable[[ArrayLike, ArrayLike], float]
 
+_TWENTIETHS = tuple(step / 20 for step in range(1, 20))
+
 
 class ThresholdChoice(NamedTuple):
     threshold: float
@@ -32,7 +34,7 @@ class ThresholdChoice(NamedTuple):
 def choose_threshold(
     model: Module,
     data: Data | Iterable[Data],
-    thresholds: Sequence[float] = tuple(step / 20 for step in range(1, 20)),
+    thresholds: Sequence[float] = _TWENTIETHS,
     metric: Metric | None = None,
 ) -> ThresholdChoice:
     """The threshold with which a model partitions validation graphs best. `model` is unchanged.
@@ -84,7 +86,7 @@ def partition_score(
     return statistics.fmean(scores)
 
 
-def _labelled_graphs(info: MergeInfo, y: Tensor) -> list[ArrayLike]:
+def _labelled_graphs(info: MergeInfo, y: Tensor) -> list[NDArray[Any]]:
     """For each graph, the [2, nodes] regions and labels of its labelled nodes."""
     first = info.layers()[0]
     region = split_regions(as_ids("y", y, info.labels.device, len(info.labels)), first.input_pairs)

@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -9,7 +11,7 @@ from tests.support import random_pairs
 
 
 def layers(*widths):
-    shapes = [s for i, o in zip(widths, widths[1:], strict=False) for s in ((o, i), (o,))]
+    shapes = [s for i, o in itertools.pairwise(widths) for s in ((o, i), (o,))]
     return [torch.randn(shape) / shape[-1] ** 0.5 for shape in shapes]
 
 
