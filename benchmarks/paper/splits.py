@@ -30,8 +30,8 @@ def make_splits(dataset: type[Rectangles | Voronoi], noise: float, quick: bool) 
 
     def images(count: int, seed: int) -> Images:
         graphs = Batch.from_data_list(list(dataset(count, SIDE, noise, seed)))
-        dense = (graphs[key].unflatten(0, (count, -1)) for key in ("x", "y", "classes"))
-        return Images(*dense, graphs)
+        x, y, classes = (graphs[key].unflatten(0, (count, -1)) for key in ("x", "y", "classes"))
+        return Images(x, y, classes, graphs)
 
     counts = (32, 4, 4) if quick else (2048, 512, 512)
     return Splits(*(images(count, seed) for seed, count in enumerate(counts)))
