@@ -1,4 +1,5 @@
 from . import datasets as datasets
+from . import mesh as mesh
 from . import metrics as metrics
 from .graph.adjacency import to_adj_t as to_adj_t
 from .graph.dense import DenseState as DenseState

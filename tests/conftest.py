@@ -6,6 +6,8 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+collect_ignore = ["ddp_worker.py", "cuda/build.py"]  # scripts that tests start
+
 torch.set_num_threads(1)
 
 settings.register_profile(

@@ -122,6 +122,7 @@ def test_two_ranks_with_different_numbers_of_rounds(tmp_path):
         assert_close(shared, sum(own) / 2)
 
 
+@torch._dynamo.config.patch(capture_dynamic_output_shape_ops=torch.__version__ < "2.9")
 def assert_compiles(model, inputs, **options):
     compiled = torch.compile(copy.deepcopy(model), backend="aot_eager", **options)
     results = []

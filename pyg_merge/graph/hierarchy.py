@@ -110,9 +110,9 @@ class Hierarchy:
         forest = torch.cat([forest, torch.stack([roots[:-1], roots[1:]])], dim=1)
         children, sizes = ops.dendrogram(forest, ones)
         linkage = np.ones((forest.size(1), 4))
-        linkage[:, :2] = children.sort(dim=0).values.T.cpu()
+        linkage[:, :2] = children.sort(dim=0).values.T.cpu().numpy()
         linkage[: len(merges), 2] -= self.scores[merges].cpu().numpy()
-        linkage[:, 3] = sizes[len(ones) :].cpu()
+        linkage[:, 3] = sizes[len(ones) :].cpu().numpy()
         return linkage
 
     @cached_property
@@ -151,7 +151,8 @@ class Hierarchy:
 def _merges(steps: list[Step]) -> tuple[Tensor, Tensor]:
     """The input edge behind every chosen edge, in turn, and its score after lowering."""
     edges, scores, weakest = [], [], None
-    for step, anchor in anchored(steps):
+    cluster = steps[0].partition.cluster
+    for step, anchor in anchored(steps, torch.arange(len(cluster), device=cluster.device)):
         assert step.origin is not None
         u, v = (take(ends, step.chosen) for ends in step.pairs)
         score = take(step.score, step.chosen)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
-import torch
 from torch import Tensor
 
 from .partition import Partition, take
@@ -61,8 +60,6 @@ def replay(
             yield step, state
 
 
-def anchored(steps: Sequence[Step]) -> Iterator[tuple[Round, Tensor]]:
-    """Each round, with the first input node in each of its nodes."""
-    cluster = steps[0].partition.cluster
-    nodes = torch.arange(len(cluster), device=cluster.device)
-    return replay(steps, nodes, lambda anchor, partition: take(anchor, partition.first), take)
+def anchored(steps: Sequence[Step], values: Tensor) -> Iterator[tuple[Round, Tensor]]:
+    """Each round, with the entry of `values` for the first input node in each of its nodes."""
+    return replay(steps, values, lambda state, partition: take(state, partition.first), take)

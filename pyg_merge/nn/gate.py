@@ -27,11 +27,11 @@ _STRENGTH = 0.5
 
 def merge_gate(steps: Sequence[Step], partition: Partition) -> tuple[Tensor, Tensor]:
     """The mean score of the edges that merged each cluster (1 if none did), and those scores."""
-    scores, nodes = [], []
-    for step, anchor in anchored(steps):
+    scores, clusters = [], []
+    for step, destination in anchored(steps, partition.cluster):
         scores.append(take(step.score, step.chosen))
-        nodes.append(take(anchor, take(step.pairs[0], step.chosen)))
-    chosen, cluster = torch.cat(scores), take(partition.cluster, torch.cat(nodes))
+        clusters.append(take(destination, take(step.pairs[0], step.chosen)))
+    chosen, cluster = torch.cat(scores), torch.cat(clusters)
     ones = torch.ones_like(cluster)
     mean, count = ops.segment_mean(chosen[:, None], cluster, ones, partition.num_clusters)
     return torch.where(count > 0, mean[:, 0], 1), chosen

@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from .chunks import chunks
 from .precision import widest
@@ -24,7 +23,7 @@ def segment_mean(x: Tensor, group: Tensor, weight: Tensor, count: int) -> tuple[
 
 def segment_mean_backward(grad: Tensor, group: Tensor, weight: Tensor, total: Tensor) -> Tensor:
     """The gradient of `segment_mean` for `x`."""
-    share = pad(grad / total.clamp(min=1)[:, None], (0, 0, 1, 0))
+    share = torch.cat([grad.new_zeros(1, grad.size(1)), grad / total.clamp(min=1)[:, None]])
     return share.index_select(0, group + 1).mul_(weight[:, None])
 
 
