@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test
+OLDEST := .venv-oldest
+
+.PHONY: setup demo docs test test-oldest
 
 setup: .venv/installed
 
@@ -13,8 +15,22 @@ setup: .venv/installed
 demo: setup
 	$(BIN)/python examples/image_segmentation.py
 
+docs: setup
+	$(BIN)/python docs/build_api.py
+
 test: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest --quiet --numprocesses 2
+
+# The oldest supported Python and torch, with the real torch-scatter and torch-sparse, which pip
+# cannot build in isolation. It needs micromamba.
+test-oldest: $(OLDEST)/installed
+	$(OLDEST)/bin/python -m pytest --quiet --numprocesses 2 $(PYTEST_ARGS)
+
+$(OLDEST)/installed: pyproject.toml
+	micromamba create --yes --quiet --prefix ./$(OLDEST) --channel conda-forge --override-channels \
+		python=3.10 pip "pytorch=2.8=cpu*" pytorch_scatter pytorch_sparse
+	$(OLDEST)/bin/python -m pip install --quiet -e ".[sparse,mesh]" hypothesis pytest pytest-xdist
+	touch $@

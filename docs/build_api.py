@@ -1,0 +1,72 @@
+"""Write api.md from the docstrings of the public names. `make docs` runs it."""
+
+import ast
+import inspect
+import re
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+
+import pyg_merge
+
+HEADER = "# API reference\n\n`make docs` builds this page from the docstrings.\n"
+
+
+def render() -> str:
+    members = {name: getattr(pyg_merge, name) for name in pyg_merge.__all__}
+    modules = [member for member in members.values() if isinstance(member, ModuleType)]
+    parts = [HEADER, "## pyg_merge\n"]
+    parts += [entry(member) for member in members.values() if member not in modules]
+    for module in modules:
+        parts += [f"## {module.__name__}\n", *map(entry, public(module))]
+    return "\n".join(parts)
+
+
+def public(module: ModuleType) -> Iterator[object]:
+    for name, member in sorted(vars(module).items()):
+        is_ours = getattr(member, "__module__", "").startswith(module.__name__)
+        if callable(member) and is_ours and not name.startswith("_"):
+            yield member
+
+
+def entry(member: object) -> str:
+    node = ast.parse(inspect.getsource(inspect.unwrap(member))).body[0]
+    if isinstance(node, ast.FunctionDef):
+        return f"### {node.name}\n\n{signature(node.name, node)}\n\n{prose(node)}\n"
+    methods = {child.name: child for child in node.body if isinstance(child, ast.FunctionDef)}
+    parts = [f"### {node.name}", prose(node)]
+    if "__init__" in methods:
+        parts.insert(1, signature(node.name, methods["__init__"]))
+    for name, method in methods.items():
+        if not name.startswith("_") and ast.get_docstring(method):
+            is_property = "property" in map(ast.unparse, method.decorator_list)
+            title = f"`.{name}`" if is_property else signature(f".{name}", method)
+            parts += [f"**{title}**", prose(method)]
+    return "\n\n".join(parts) + "\n"
+
+
+def signature(name: str, function: ast.FunctionDef) -> str:
+    arguments = function.args
+    arguments.args = [a for a in arguments.args if a.arg not in ("self", "cls")]
+    for node in ast.walk(arguments):
+        if isinstance(node, ast.arg):
+            node.annotation = None
+    return f"`{name}({ast.unparse(arguments)})`"
+
+
+def prose(node: ast.AST) -> str:
+    """A docstring as Markdown: `Args:` and the like become lists, and examples code blocks."""
+    paragraphs = []
+    for text in ast.get_docstring(node).split("\n\n"):
+        if text.startswith(">>>"):
+            text = f"```pycon\n{text}\n```"
+        elif heading := re.match(r"\w+:\n", text):
+            items = textwrap.dedent(text[heading.end() :])
+            text = re.sub(r"^(\w[\w, ]*):", r"- `\1`:", items, flags=re.MULTILINE)
+        paragraphs.append(text)
+    return "\n\n".join(paragraphs)
+
+
+if __name__ == "__main__":
+    Path(__file__).with_name("api.md").write_text(render(), "utf-8")

@@ -1,0 +1,31 @@
+import ast
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pyg_merge
+
+ROOT = Path(pyg_merge.__file__).parent
+LEVELS = {
+    "ops": 0,
+    "graph": 1,
+    "nn": 2,
+    "datasets": 3,
+    "metrics": 3,
+    "image": 4,
+    "mesh": 4,
+    "cli": 5,
+}
+
+
+def test_imports_point_down():
+    crossings = set()
+    for file in ROOT.rglob("*.py"):
+        parts = file.relative_to(ROOT.parent).with_suffix("").parts
+        for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+            if isinstance(node, ast.ImportFrom):
+                module = resolve_name("." * node.level + (node.module or ""), ".".join(parts[:-1]))
+                package, target, *_ = f"{module}.{node.names[0].name}".split(".")
+                if package == "pyg_merge" and target != parts[1]:
+                    crossings.add((parts[1], target))
+    assert ("nn", "graph") in crossings
+    assert not [pair for pair in crossings if LEVELS[pair[0]] <= LEVELS[pair[1]]]
