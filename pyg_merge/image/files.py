@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import imagecodecs
 import numpy as np
 import tifffile
 from numpy.typing import NDArray
@@ -176,7 +175,9 @@ def _read_raw(path: Path) -> tuple[NDArray[Any], bool] | None:
             return None
         check_size("it", picture.height, picture.width)
         orientation = picture.getexif().get(ExifTags.Base.Orientation, 1)
-    return _turn(imagecodecs.png_decode(path.read_bytes()), orientation), True
+    from imagecodecs import png_decode  # few files need it
+
+    return _turn(png_decode(path.read_bytes()), orientation), True
 
 
 def _read_tiff(path: Path) -> tuple[NDArray[Any], bool] | None:

@@ -1,5 +1,6 @@
 """Model files: safetensors, with the configuration and a format version in the metadata."""
 
+import hashlib
 import json
 from dataclasses import asdict
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import safetensors
 import safetensors.torch
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from .files import write_atomically
 from .model import Config, Model
@@ -26,7 +27,8 @@ def save_model(model: Model, path: Path) -> None:
         for name, tensor in model.state_dict().items()
     }
     header = json.dumps({"format_version": FORMAT_VERSION, **asdict(model.config)})
-    write_atomically(path, safetensors.torch.save(weights, {_KEY: header}))
+    metadata = {_KEY: header, "sha256": _digest(header, weights)}
+    write_atomically(path, safetensors.torch.save(weights, metadata))
 
 
 def load_model(path: Path, encoder: nn.Module | None = None) -> Model:
@@ -34,8 +36,11 @@ def load_model(path: Path, encoder: nn.Module | None = None) -> Model:
     path.open("rb").close()  # raises the usual errors, which name the file
     try:
         with safetensors.safe_open(path, "pt") as file:
-            config = _read_config(file.metadata() or {})
+            metadata = file.metadata() or {}
+            config = _read_config(metadata)
             weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if metadata.get("sha256") != _digest(metadata[_KEY], weights):
+            raise ValueError("it was damaged or altered after saving: its checksum does not match")
         if config.custom_encoder and encoder is None:
             raise ValueError("it has a custom encoder: use Segmenter.load(path, encoder=...)")
         if encoder is not None and not config.custom_encoder:
@@ -50,6 +55,14 @@ def load_model(path: Path, encoder: nn.Module | None = None) -> Model:
     except (ValueError, TypeError, RuntimeError) as error:
         raise ValueError(f"cannot load {path}: {error}") from error
     return model.eval()
+
+
+def _digest(header: str, weights: dict[str, Tensor]) -> str:
+    digest = hashlib.sha256(header.encode())
+    for name, tensor in sorted(weights.items()):
+        digest.update(name.encode())
+        digest.update(tensor.reshape(-1).view(torch.uint8).numpy().tobytes())
+    return digest.hexdigest()
 
 
 def _read_config(metadata: dict[str, str]) -> Config:

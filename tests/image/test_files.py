@@ -2,7 +2,6 @@ import io
 import struct
 import zlib
 
-import imagecodecs
 import numpy as np
 import pytest
 import tifffile
@@ -54,7 +53,7 @@ IMAGES = {
     "grey-alpha.tif": (pillow(Image.fromarray(GREY).convert("LA")), GREY[..., None].repeat(3, 2)),
     "inverted.tif": (tiff(255 - GREY, photometric="miniswhite"), GREY),
     "deep.png": (pillow(DEEP[..., 0]), DEEP[..., 0]),
-    "deep-rgb.png": (lambda path: imagecodecs.imwrite(path, DEEP), DEEP),
+    "deep-rgb.png": (lambda path: pytest.importorskip("imagecodecs").imwrite(path, DEEP), DEEP),
     "row.tif": (tiff(RGB[:1]), RGB[:1]),
     "dot.tif": (tiff(GREY[:1, :1]), GREY[:1, :1]),
     "deep.tif": (tiff(DEEP, byteorder=">"), DEEP),

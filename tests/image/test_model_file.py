@@ -40,13 +40,23 @@ def test_a_saved_model_gives_the_same_segments(segmenter, photo, tmp_path, devic
         ({"format_version": 2, "new": 1}, "version 2.*upgrade"),
         ({"threshold": "high"}, "threshold"),
         ({"channels": 10**9}, "channels"),
-        ({"channels": 4}, "size mismatch"),
+        ({"channels": 4}, "altered"),
+        ({"threshold": 0.123}, "altered"),
     ],
 )
 def test_a_changed_header_is_refused(tmp_path, change, message):
-    metadata = {"pyg_merge": json.dumps(header(DEFAULT_MODEL) | change)}
+    with safe_open(DEFAULT_MODEL, "pt") as file:
+        metadata = file.metadata() | {"pyg_merge": json.dumps(header(DEFAULT_MODEL) | change)}
     save_file(load_file(DEFAULT_MODEL), tmp_path / "model", metadata)
     with pytest.raises(ValueError, match=f"(?s)cannot load .*model: .*{message}"):
+        Segmenter.load(tmp_path / "model")
+
+
+def test_one_flipped_bit_is_noticed(tmp_path):
+    contents = bytearray(DEFAULT_MODEL.read_bytes())
+    contents[len(contents) // 8 * 4] ^= 1
+    (tmp_path / "model").write_bytes(contents)
+    with pytest.raises(ValueError, match="checksum does not match"):
         Segmenter.load(tmp_path / "model")
 
 
