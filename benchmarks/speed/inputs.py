@@ -16,6 +16,7 @@ from pyg_merge.datasets import Rectangles
 
 
 @functools.cache
+@torch.enable_grad()
 def _trained() -> SparseSequential:
     return rectangles.train(600)
 
