@@ -21,7 +21,7 @@ class Backbone(nn.Module):
             import timm
         except ModuleNotFoundError as error:
             raise ValueError(
-                f"the backbone {name!r} needs timm: pip install 'pyg-merge[backbone]'"
+                f"the backbone {name!r} needs timm: pip install timm"
             ) from error
         # timm also takes addresses and paths, which a model file must not be able to name.
         if not timm.is_model(name) or ":" in name or "/" in name:

@@ -104,7 +104,7 @@ def test_a_backbone_is_frozen_and_saved(tmp_path):
 
 def test_a_backbone_without_timm_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "timm", None)
-    with pytest.raises(ValueError, match=r"pyg-merge\[backbone\]"):
+    with pytest.raises(ValueError, match="pip install timm"):
         fit(Segmenter("resnet18"))
 
 
