@@ -20,9 +20,7 @@ class Backbone(nn.Module):
         try:
             import timm
         except ModuleNotFoundError as error:
-            raise ValueError(
-                f"the backbone {name!r} needs timm: pip install timm"
-            ) from error
+            raise ValueError(f"the backbone {name!r} needs timm: pip install timm") from error
         # timm also takes addresses and paths, which a model file must not be able to name.
         if not timm.is_model(name) or ":" in name or "/" in name:
             raise ValueError(f"timm has no model named {name!r}")
