@@ -52,6 +52,15 @@ def read_matrix(name: str, matrix: Tensor, x: Tensor, mask: Tensor | None) -> Te
     return ops.symmetrize(matrix, mask).expand(len(x), -1, -1)
 
 
+def read_square(name: str, matrix: Tensor) -> Tensor:
+    """A layer's output matrix as [B, N, N] in float32 or better, with its values as they are."""
+    check_tensor(name, matrix)
+    if matrix.dim() not in (2, 3) or matrix.size(-1) != matrix.size(-2):
+        shape = list(matrix.shape)
+        raise ValueError(f"`{name}` must have shape [graphs, nodes, nodes], not {shape}")
+    return widen(matrix if matrix.dim() == 3 else matrix.unsqueeze(0))
+
+
 def broadcast(name: str, tensor: Tensor, x: Tensor, rank: int) -> Tensor:
     """Check a tensor with `rank` node axes, and give it a batch axis of 1 if it has none."""
     check_tensor(name, tensor, x.device)

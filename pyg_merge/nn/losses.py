@@ -5,7 +5,7 @@ from torch import Tensor
 
 from .. import ops
 from ..graph import dense
-from ..graph.checks import as_ids, check_finite, check_tensor, widen
+from ..graph.checks import as_ids, check_finite
 from ..graph.info import MergeInfo, check_info
 from ..graph.partition import take
 from ..graph.regions import RegionTable, split_regions
@@ -36,10 +36,7 @@ def equality_targets(
     eq: Tensor, y: Tensor, input_adj: Tensor, mask: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Check a dense loss's arguments. Returns `eq`, its target, and the pairs that count."""
-    check_tensor("eq", eq)
-    if eq.dim() not in (2, 3) or eq.size(-1) != eq.size(-2):
-        raise ValueError(f"`eq` must have shape [graphs, nodes, nodes], not {list(eq.shape)}")
-    eq = widen(eq if eq.dim() == 3 else eq.unsqueeze(0))
+    eq = dense.read_square("eq", eq)
     mask = dense.read_mask(mask, eq)
     y = as_ids("y", dense.broadcast("y", y, eq, 1), eq.device).expand(eq.shape[:2])
     y = y if mask is None else y.masked_fill(~mask, -1)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..graph import dense
-from ..graph.checks import check_finite, check_tensor, require, widen
+from ..graph.checks import check_finite, check_tensor, require
 from .losses import equality_targets
 
 
@@ -84,14 +84,9 @@ def binary_loss(matrix: Tensor, mask: Tensor | None = None, progress: float = 1.
     >>> binary_loss(torch.tensor([[1, .5], [.5, 1]]), progress=0.25)
     tensor(0.2500)
     """
-    check_tensor("matrix", matrix)
-    if matrix.dim() not in (2, 3) or matrix.size(-1) != matrix.size(-2):
-        raise ValueError(
-            f"`matrix` must have shape [graphs, nodes, nodes], not {list(matrix.shape)}"
-        )
+    matrix = dense.read_square("matrix", matrix)
     if not 0 <= progress <= 1:
         raise ValueError(f"`progress` must be between 0 and 1, not {progress}")
-    matrix = widen(matrix if matrix.dim() == 3 else matrix.unsqueeze(0))
     mask = dense.read_mask(mask, matrix)
     counted = ~torch.eye(matrix.size(1), dtype=torch.bool, device=matrix.device)
     if mask is not None:
