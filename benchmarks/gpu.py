@@ -111,7 +111,7 @@ def dense_rows(args: argparse.Namespace) -> Iterator[Row]:
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--device", type=torch.device, default="cuda")
-    parser.add_argument("--backends", nargs="+", default=["reference", "triton"])
+    parser.add_argument("--backends", nargs="+", default=["reference", "auto"])
     parser.add_argument("--sides", type=int, nargs="+", default=[1024, 4096])
     parser.add_argument("--dense-side", type=int, default=16)
     parser.add_argument("--batch", type=int, default=32)

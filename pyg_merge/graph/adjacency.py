@@ -7,7 +7,7 @@ from torch import Tensor
 from torch_geometric import EdgeIndex
 from torch_geometric.typing import SparseTensor
 
-from .checks import as_ids, check_tensor
+from .checks import as_ids, check_tensor, extremes
 
 Adjacency = Any
 """An `edge_index` tensor, an `EdgeIndex`, a torch sparse `adj_t` or a `SparseTensor`."""
@@ -39,7 +39,7 @@ def as_indices(name: str, edges: Tensor, num_nodes: int, device: torch.device) -
         raise ValueError(f"`x` and `{name}` may hold at most {MAX_COUNT} nodes and edges")
     edges = as_ids(name, edges, device)
     if edges.numel():
-        low, high = torch.stack(edges.aminmax()).tolist()
+        low, high = extremes(edges)
         if low < 0:
             raise ValueError(f"`{name}` has the negative index {low}")
         if high >= num_nodes:

@@ -1,22 +1,47 @@
 """Checks on user input. They run before any kernel reads it."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 import torch
 from torch import Tensor
 
 
 def require(condition: Tensor, message: str) -> None:
-    """Raise a ValueError unless a one-element tensor is true. It also traces in `torch.compile`."""
-    if torch.compiler.is_compiling():
+    """Raise a ValueError unless a one-element tensor is true. In a graph, the device asserts it."""
+    if is_recorded(condition):
         torch._assert_async(condition, message)
     elif not condition:
         raise ValueError(message)
 
 
+def is_recorded(tensor: Tensor) -> bool:
+    """Whether `torch.compile` or a CUDA graph is recording, so that the host cannot read values."""
+    return torch.compiler.is_compiling() or (
+        tensor.is_cuda and torch.cuda.is_current_stream_capturing()
+    )
+
+
+def extremes(tensor: Tensor) -> list[float]:
+    """The lowest and highest value, NaN if any is, in one pass and with one wait for the device."""
+    both = tensor.new_empty(2)
+    torch.aminmax(tensor.detach(), out=both.unbind())
+    return both.tolist()
+
+
+def check_range(tensor: Tensor, low: float, high: float, message: str) -> None:
+    """Refuse NaN, and values outside [low, high]."""
+    if is_recorded(tensor):
+        require((tensor.detach().clamp(low, high) == tensor).all(), message)
+    elif tensor.numel():
+        lowest, highest = extremes(tensor)
+        if not low <= lowest <= highest <= high:
+            raise ValueError(message)
+
+
 def check_finite(name: str, tensor: Tensor) -> None:
-    """Refuse NaN and infinity, in one pass and with no temporary."""
-    if tensor.numel():
-        low, high = tensor.detach().aminmax()
-        require(low.isfinite() & high.isfinite(), f"`{name}` has NaN or infinite values")
+    if tensor.is_floating_point():
+        largest = torch.finfo(tensor.dtype).max
+        check_range(tensor, -largest, largest, f"`{name}` has NaN or infinite values")
 
 
 def check_tensor(name: str, tensor: object, device: torch.device | None = None) -> None:
@@ -67,3 +92,13 @@ def as_ids(name: str, ids: Tensor, device: torch.device, num_nodes: int | None =
 def widen(tensor: Tensor) -> Tensor:
     """The tensor in float32, or in float64 if it already is."""
     return tensor if tensor.dtype == torch.float64 else tensor.float()
+
+
+def full_precision(tensor: Tensor) -> AbstractContextManager[object]:
+    """A context with no autocast on the tensor's device."""
+    device = tensor.device.type
+    return (
+        torch.autocast(device, enabled=False)
+        if torch.is_autocast_enabled(device)
+        else nullcontext()
+    )

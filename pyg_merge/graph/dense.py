@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .. import ops
-from .checks import check_features, check_finite, check_tensor, require, widen
+from .checks import check_features, check_finite, check_range, check_tensor, full_precision, widen
 
 MAX_NODES = 2**15 - 1
 """The most nodes in one dense graph: kernels count its entries in 32 bits."""
@@ -44,11 +44,10 @@ def read_mask(mask: Tensor | None, x: Tensor) -> Tensor | None:
 
 def read_matrix(name: str, matrix: Tensor, x: Tensor, mask: Tensor | None) -> Tensor:
     """A symmetric [B, N, N] matrix in [0, 1], with 1 on the real nodes' diagonal."""
-    matrix = broadcast(name, matrix, x, 2).to(widen(x[:0]).dtype)
+    matrix = broadcast(name, matrix, x, 2).to(torch.promote_types(x.dtype, torch.float32))
     if mask is not None:
         matrix = torch.where(mask[:, :, None] & mask[:, None, :], matrix, 0)
-    if matrix.numel():
-        require(matrix.detach().amin() >= 0, f"`{name}` has negative or NaN entries")
+    check_range(matrix, 0, torch.inf, f"`{name}` has negative or NaN entries")
     return ops.symmetrize(matrix, mask).expand(len(x), -1, -1)
 
 
@@ -82,6 +81,16 @@ def identity(adj: Tensor) -> Tensor:
     return torch.diag_embed(adj.detach().diagonal(0, 1, 2))
 
 
+def all_pairs(batch: int, n: int, device: torch.device) -> Tensor:
+    """The canonical pairs of `batch` complete graphs of `n` nodes.
+
+    >>> all_pairs(2, 3, torch.device("cpu")).tolist()
+    [[0, 0, 1, 3, 3, 4], [1, 2, 2, 4, 5, 5]]
+    """
+    upper = torch.triu_indices(n, n, 1, device=device)
+    return upper[:, None].add(torch.arange(batch, device=device)[:, None], alpha=n).flatten(1)
+
+
 def above(matrix: Tensor, threshold: float) -> Tensor:
     """The entries that count as true. A full 1 always does, so a threshold of 1 keeps the graph."""
     return (matrix > threshold) | (matrix == 1)
@@ -89,7 +98,7 @@ def above(matrix: Tensor, threshold: float) -> Tensor:
 
 def row_mean(weight: Tensor, x: Tensor) -> Tensor:
     """The mean of the rows of `x` under each row of `weight`, whose diagonal is 1 or masked."""
-    with torch.autocast(x.device.type, enabled=False):
+    with full_precision(x):
         mean = weight @ widen(x) / weight.sum(dim=2, keepdim=True).clamp(min=1)
     return mean.to(x.dtype)
 

@@ -26,11 +26,11 @@ class Graph:
 
     @property
     def num_nodes(self) -> int:
-        return len(self.size)
+        return self.size.size(0)
 
     @property
     def num_edges(self) -> int:
-        return len(self.edge_size)
+        return self.edge_size.size(0)
 
     def contract(self, partition: Partition) -> Graph:
         """One node per cluster, with features averaged over the original nodes and edges."""

@@ -90,7 +90,7 @@ class Hierarchy:
             keep |= self.scores > threshold
         else:
             keep |= self._first_merges(~keep, num_segments)
-        cluster = Partition.connected(self.edges, where(keep), len(self.size)).cluster
+        cluster = Partition.connected(self.edges, len(self.size), keep).cluster
         return cluster if self.leaves is None else take(cluster, self.leaves)
 
     def to_linkage(self, graph: int | None = None) -> NDArray[np.float64]:
@@ -105,8 +105,7 @@ class Hierarchy:
         member = self.batch == (graph or 0)
         merges = where(member[self.edges[0]])
         forest, ones = (member.cumsum(0) - 1)[self.edges[:, merges]], member[member].long()
-        every_merge = torch.arange(len(merges), device=merges.device)
-        roots = Partition.connected(forest, every_merge, len(ones)).first
+        roots = Partition.connected(forest, len(ones)).first
         forest = torch.cat([forest, torch.stack([roots[:-1], roots[1:]])], dim=1)
         children, sizes = ops.dendrogram(forest, ones)
         linkage = np.ones((forest.size(1), 4))
@@ -154,8 +153,9 @@ def _merges(steps: list[Step]) -> tuple[Tensor, Tensor]:
     cluster = steps[0].partition.cluster
     for step, anchor in anchored(steps, torch.arange(len(cluster), device=cluster.device)):
         assert step.origin is not None
-        u, v = (take(ends, step.chosen) for ends in step.pairs)
-        score = take(step.score, step.chosen)
+        chosen = where(step.chosen)
+        u, v = (take(ends, chosen) for ends in step.pairs)
+        score = take(step.score, chosen)
         if weakest is None:  # the weakest merge inside the cluster that each input node leads
             weakest = score.new_ones(len(anchor))
         else:
@@ -163,6 +163,6 @@ def _merges(steps: list[Step]) -> tuple[Tensor, Tensor]:
             score = score.minimum(take(own, u).minimum(take(own, v)))
         leader = take(take(anchor, step.partition.first), take(step.partition.cluster, u))
         weakest.scatter_reduce_(0, leader, score, "amin")
-        edges.append(take(step.origin, step.chosen))
+        edges.append(take(step.origin, chosen))
         scores.append(score)
     return torch.cat(edges), torch.cat(scores)

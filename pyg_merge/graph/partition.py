@@ -19,9 +19,9 @@ class Partition(NamedTuple):
     """Each cluster's first node."""
 
     @classmethod
-    def connected(cls, pairs: Tensor, edges: Tensor, num_nodes: int) -> Partition:
-        """The components that the columns `edges` of `pairs` form."""
-        return cls(*ops.components(pairs, edges, num_nodes))
+    def connected(cls, pairs: Tensor, num_nodes: int, chosen: Tensor | None = None) -> Partition:
+        """The components that `pairs` form, or only those that the mask `chosen` marks."""
+        return cls(*ops.components(pairs, chosen, num_nodes))
 
     @classmethod
     def from_leaders(cls, leader: Tensor) -> Partition:
@@ -38,7 +38,7 @@ class Partition(NamedTuple):
 
     @property
     def num_clusters(self) -> int:
-        return len(self.first)
+        return self.first.size(0)
 
     def then(self, coarser: Partition) -> Partition:
         """This partition followed by a partition of its clusters."""

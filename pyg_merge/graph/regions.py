@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import ops
-from .partition import Partition, first_members, take, where
+from .partition import Partition, first_members, take
 
 
 def split_regions(y: Tensor, pairs: Tensor) -> Tensor:
@@ -18,7 +18,7 @@ def split_regions(y: Tensor, pairs: Tensor) -> Tensor:
     """
     y = y.clamp(min=-1)
     yu, yv = take(y, pairs[0]), take(y, pairs[1])
-    region = Partition.connected(pairs, where(yu == yv), len(y)).cluster
+    region = Partition.connected(pairs, len(y), yu == yv).cluster
     rim = pairs[:, (yu < 0) != (yv < 0)]
     if rim.size(1) > 0:
         known, unknown = torch.where(y[rim[0]] >= 0, rim, rim.flip(0))
@@ -27,8 +27,7 @@ def split_regions(y: Tensor, pairs: Tensor) -> Tensor:
         keys, group = (region[unknown] << 32 | ids).unique(return_inverse=True)
         piece = region[known]
         links = torch.stack([piece, first_members(piece, group, len(keys))[group]])
-        every_link = torch.arange(len(piece), device=y.device)
-        region = Partition.connected(links, every_link, len(y)).cluster[region]
+        region = Partition.connected(links, len(y)).cluster[region]
     return region.masked_fill(y < 0, -1)
 
 

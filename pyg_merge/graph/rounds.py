@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .. import ops
 from .graph import Graph
-from .partition import Partition
+from .partition import Partition, take, where
 from .steps import Round, Step, Window, outcome
 from .window import lift, surroundings
 
@@ -48,13 +48,16 @@ class Agglomeration:
     def _round(self, graph: Graph, threshold: float) -> Round:
         score, pairs, size = self.score(graph), graph.pairs, graph.size
         eligible = self._eligible(score, pairs, size)
-        chosen = ops.select_edges(eligible, pairs, len(size), threshold, self.linkage != "all")
-        if self.linkage == "absorb":
-            chosen = ops.best_of_smaller(eligible, pairs, chosen, size)
+        if self.linkage == "all":
+            chosen = eligible > threshold
+        else:
+            chosen = ops.select_edges(eligible, pairs, size, threshold, self.linkage == "absorb")
         if self.max_size is not None:
-            chosen = chosen[ops.ranking(eligible[chosen])]
-            chosen = ops.spanning_forest(pairs, chosen, size, self.max_size)
-        partition = Partition.connected(pairs, chosen, len(size))
+            edges = where(chosen)
+            edges = take(edges, ops.ranking(take(eligible, edges)))
+            edges = ops.spanning_forest(pairs, edges, size, self.max_size)
+            chosen = torch.zeros_like(chosen).index_fill_(0, edges, True)
+        partition = Partition.connected(pairs, graph.num_nodes, chosen)
         return Round(pairs, size, graph.origin, score, chosen, partition, set())
 
     def _eligible(self, score: Tensor, pairs: Tensor, size: Tensor) -> Tensor:

@@ -34,6 +34,5 @@ def sparsify(
     node = real.flatten().cumsum(0) - 1
     edges, links = (node[ops.dense_pairs(above(m, threshold).float())] for m in (adj, eq))
     source = SparseInput.read(x[real], edges, where(real.flatten()) // max(x.size(1), 1))
-    every_link = torch.arange(links.size(1), device=x.device)
-    partition = Partition.connected(links, every_link, source.graph.num_nodes)
+    partition = Partition.connected(links, source.graph.num_nodes)
     return source.report(source.graph.contract(partition), partition)

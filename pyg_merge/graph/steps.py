@@ -20,6 +20,7 @@ class Round(NamedTuple):
     origin: Tensor | None
     score: Tensor
     chosen: Tensor
+    """A mask on the pairs."""
     partition: Partition
     losses: set[str]
     """The losses that have since taken these scores."""

@@ -65,7 +65,4 @@ def neighborhood_mean(x: Tensor, edge_index: Adjacency, info: MergeInfo | None) 
     check_features(x, 2)
     check_finite("x", x)
     pairs = ops.undirected(as_edge_index(edge_index, len(x), x.device), len(x))
-    features = widen(x)
-    size = node_sizes(info, x).to(features.dtype)[:, None]
-    sums = ops.neighbor_sum(features if info is None else features * size, pairs)
-    return (sums / ops.neighbor_sum(size, pairs)).to(x.dtype)
+    return ops.neighbor_mean(widen(x), pairs, node_sizes(info, x))[0].to(x.dtype)

@@ -80,7 +80,9 @@ class DenseMergeConv(Module):
         if self.in_channels != -1:
             check_channels("x", channels, self.in_channels)
         known = dense.identity(adj) if eq is None else dense.read_matrix("eq", eq, x, mask)
-        pairs = ops.dense_pairs(adj.detach())
+        # A GPU scores every pair sooner than it tells the host how many are adjacent.
+        every_pair = x.is_cuda and type(self.scorer) is PairScorer
+        pairs = dense.all_pairs(batch, n, x.device) if every_pair else ops.dense_pairs(adj.detach())
 
         def edge_size() -> Tensor:
             if eq is None:
@@ -102,6 +104,8 @@ class DenseMergeConv(Module):
         if self.threshold is not None:  # at a threshold of 1, not even a score of 1 merges
             score = score * (score.new_ones(()) > self.threshold)
         scores = ops.pair_matrix(score, pairs, batch, n)
+        if every_pair and adj.requires_grad:  # the gradient at a missing edge is as on the CPU
+            scores = scores * (adj > 0)
         new_eq, new_adj = _COALESCE[self.coalesce](scores, adj, known)
         if self.threshold is not None:
             new_eq, new_adj = (

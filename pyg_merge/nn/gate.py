@@ -15,7 +15,7 @@ from torch import Tensor
 
 from .. import ops
 from ..graph.graph import Graph
-from ..graph.partition import Partition, take
+from ..graph.partition import Partition, take, where
 from ..graph.steps import Round, Step, anchored
 
 _MAX_LOGIT = 3.0  # above that of the threshold: 0.95 for a threshold of 0.5
@@ -29,8 +29,9 @@ def merge_gate(steps: Sequence[Step], partition: Partition) -> tuple[Tensor, Ten
     """The mean score of the edges that merged each cluster (1 if none did), and those scores."""
     scores, clusters = [], []
     for step, destination in anchored(steps, partition.cluster):
-        scores.append(take(step.score, step.chosen))
-        clusters.append(take(destination, take(step.pairs[0], step.chosen)))
+        edges = where(step.chosen)
+        scores.append(take(step.score, edges))
+        clusters.append(take(destination, take(step.pairs[0], edges)))
     chosen, cluster = torch.cat(scores), torch.cat(clusters)
     ones = torch.ones_like(cluster)
     mean, count = ops.segment_mean(chosen[:, None], cluster, ones, partition.num_clusters)

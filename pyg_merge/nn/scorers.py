@@ -15,8 +15,9 @@ from ..graph.checks import (
     check_channels,
     check_features,
     check_positive,
+    check_range,
     check_tensor,
-    require,
+    full_precision,
     widen,
 )
 
@@ -168,7 +169,7 @@ def run_scorer(scorer: Module, x: Tensor, pairs: Tensor, context: ScorerContext)
         for name, tensor in (*scorer.named_parameters(), *scorer.named_buffers()):
             if tensor.dtype in (torch.float16, torch.bfloat16):
                 narrow[name] = tensor.to(x.dtype)
-    with torch.autocast(x.device.type, enabled=False):
+    with full_precision(x):
         arguments = (x, pairs, context)
         score = (
             torch.func.functional_call(scorer, narrow, arguments) if narrow else scorer(*arguments)
@@ -183,6 +184,5 @@ def run_scorer(scorer: Module, x: Tensor, pairs: Tensor, context: ScorerContext)
             f"not {list(score.shape)}"
         )
     score = score.to(x.dtype)
-    valid = (score.detach().clamp(0, 1) == score).all()
-    require(valid, "the scorer returned NaN or a score outside [0, 1]")
+    check_range(score, 0, 1, "the scorer returned NaN or a score outside [0, 1]")
     return score

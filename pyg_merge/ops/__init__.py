@@ -11,8 +11,8 @@ edge once, with the smaller node first, in sorted order.
 from .dense import closure, max_times
 from .dispatch import primitive
 from .matrices import dense_pairs, pair_matrix, symmetrize
-from .means import neighbor_sum, segment_mean
-from .reference import edges, forests, linkage
+from .means import neighbor_mean, segment_mean
+from .reference import edges, forests
 from .scores import boundary_scores, pair_scores
 
 undirected = primitive(edges.undirected)
@@ -20,14 +20,12 @@ directed = primitive(edges.directed)
 quotient = primitive(edges.quotient)
 overlap = primitive(edges.overlap)
 select_edges = primitive(forests.select_edges)
-best_of_smaller = primitive(linkage.best_of_smaller)
 components = primitive(forests.components)
 spanning_forest = primitive(forests.spanning_forest)
 dendrogram = primitive(forests.dendrogram)
 ranking = primitive(forests.ranking)
 
 __all__ = [
-    "best_of_smaller",
     "boundary_scores",
     "closure",
     "components",
@@ -35,7 +33,7 @@ __all__ = [
     "dense_pairs",
     "directed",
     "max_times",
-    "neighbor_sum",
+    "neighbor_mean",
     "overlap",
     "pair_matrix",
     "pair_scores",

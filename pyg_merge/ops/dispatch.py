@@ -3,6 +3,7 @@
 import functools
 import importlib
 import os
+import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -12,11 +13,9 @@ from torch import Tensor
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Backend -> device type -> the package whose forms replace the reference ones.
-# "auto" leaves out the Triton forms because they have not yet passed on a GPU.
 _PACKAGES = {
-    "auto": {"cpu": "cpu"},
+    "auto": {"cpu": "cpu", "cuda": "cuda"},
     "reference": {},
-    "triton": {"cpu": "cpu", "cuda": "cuda"},
     "interpreter": {"cpu": "cuda"},
 }
 
@@ -33,12 +32,8 @@ def primitive(reference: Function) -> Function:
     @functools.wraps(reference)
     def run(first: Tensor, *args: Any) -> Any:
         backend = os.environ.get("PYG_MERGE_BACKEND", "auto")
-        if backend not in _PACKAGES:
-            raise ValueError(f"PYG_MERGE_BACKEND must be one of {list(_PACKAGES)}, not {backend!r}")
-        device = first.device.type
-        package = None if first.dtype == torch.float64 else _PACKAGES[backend].get(device)
         ordered = torch.are_deterministic_algorithms_enabled()
-        form = reference if package is None else _form(package, reference, ordered)
+        form, device = _form(reference, backend, first.device, first.dtype, ordered)
         if not torch.is_autocast_enabled(device):
             return form(first, *args)
         with torch.autocast(device, enabled=False):
@@ -48,7 +43,30 @@ def primitive(reference: Function) -> Function:
 
 
 @functools.cache
-def _form(package: str, reference: Callable[..., Any], ordered: bool) -> Callable[..., Any]:
-    forms = importlib.import_module(f"{__package__}.{package}")
-    form = getattr(forms, reference.__name__, reference)
-    return reference if ordered and form in getattr(forms, "UNORDERED", ()) else form
+def _form(
+    reference: Function, backend: str, device: torch.device, dtype: torch.dtype, ordered: bool
+) -> tuple[Function, str]:
+    if backend not in _PACKAGES:
+        raise ValueError(f"PYG_MERGE_BACKEND must be one of {list(_PACKAGES)}, not {backend!r}")
+    package, form = _PACKAGES[backend].get(device.type), reference
+    if package and dtype != torch.float64 and (device.type != "cuda" or _has_triton(device)):
+        forms = importlib.import_module(f"{__package__}.{package}")
+        form = getattr(forms, reference.__name__, reference)
+        if ordered and form in getattr(forms, "UNORDERED", ()):
+            form = reference
+    return form, device.type
+
+
+@functools.cache
+def _has_triton(device: torch.device) -> bool:
+    """Whether the kernels can run. Windows lacks Triton, and slim containers its C compiler."""
+    try:
+        importlib.import_module(f"{__package__}.cuda.runtime").check_support(device)
+    except Exception as error:  # a failed build raises many kinds
+        warnings.warn(
+            f"pyg_merge runs its slower plain-PyTorch forms on {device}, because Triton cannot "
+            f"run there ({error}). Set PYG_MERGE_BACKEND=reference to choose them.",
+            stacklevel=1,
+        )
+        return False
+    return True

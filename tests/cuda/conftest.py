@@ -24,7 +24,7 @@ def use(monkeypatch, request, device):
     def switch(backend):
         if backend == "triton":
             request.getfixturevalue("forms")
-            backend = "triton" if device.type == "cuda" else "interpreter"
+            backend = "auto" if device.type == "cuda" else "interpreter"
         monkeypatch.setenv("PYG_MERGE_BACKEND", backend)
 
     return switch

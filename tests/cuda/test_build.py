@@ -18,8 +18,9 @@ def test_kernels_compile_for_sm_90(use, launches, forms, device, tmp_path, pytes
         workload(device)()
     distinct = {f.__name__: (f.__module__, f.__name__, *rest) for f, *rest in launches}
     source = "".join(file.read_text() for file in Path(forms.__file__).parent.glob("*.py"))
-    helpers = re.findall(r"^def (\w+)\([^)]*\) -> (?!None)", source, re.M)
-    assert set(distinct) == set(re.findall(r"@triton.jit.*\ndef (\w+)", source)) - set(helpers)
+    kernels = re.findall(r"@triton.jit.*\ndef (\w+)", source)
+    helpers = re.findall(r"(?<!def )\b(\w+)\(", source)
+    assert set(distinct) == set(kernels) - set(helpers)
 
     torch.save(list(distinct.values()), tmp_path / "launches.pt")
     output = subprocess.check_output(

@@ -6,16 +6,16 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from pyg_merge.ops.reference import dense, forests, means, scores
+from pyg_merge.ops.reference import dense, edges, forests, matrices, means, scores
 from tests.cuda.graphs import GRAPHS
-from tests.support import path
+from tests.support import path, random_pairs
 
 
-def scorer_inputs(device, nodes, edges, channels, hidden):
+def scorer_inputs(device, nodes, count, channels, hidden):
     shapes = (hidden, 2 * channels), (hidden,), (1, hidden), (1,)
     weights = [torch.randn(shape, device=device) / shape[-1] ** 0.5 for shape in shapes]
     x = torch.randn(channels, nodes, device=device).T
-    return x, torch.randint(max(nodes, 1), (edges, 2), device=device).T, weights
+    return x, torch.randint(max(nodes, 1), (count, 2), device=device).T, weights
 
 
 def symmetric(values):
@@ -23,8 +23,15 @@ def symmetric(values):
     return upper + upper.mT + torch.eye(values.size(1), device=values.device)
 
 
+def assert_same(forms, reference, *args, **tolerance):
+    expected = reference(*args)
+    assert_close(getattr(forms, reference.__name__)(*args), expected, **tolerance)
+    return expected
+
+
 def test_forms_have_the_signatures_of_their_references(forms):
-    references = {**vars(dense), **vars(forests), **vars(means), **vars(scores)}
+    modules = dense, edges, forests, matrices, means, scores
+    references = {name: form for module in modules for name, form in vars(module).items()}
     for name in forms.__all__:
         assert inspect.signature(getattr(forms, name)) == inspect.signature(references[name])
 
@@ -57,13 +64,14 @@ def test_a_nan_weight_reaches_the_scores(forms, device):
     assert forms.pair_scores(x, pairs, weights).isnan().all()
 
 
-@pytest.mark.parametrize("best_only", [False, True])
+@pytest.mark.parametrize("by_smaller", [False, True])
 @pytest.mark.parametrize("threshold", [-1.0, 0.0, 0.6, 1.0])
 @pytest.mark.parametrize("count", [0, 1, 601])
-def test_select_edges(forms, device, count, threshold, best_only):
+def test_select_edges(forms, device, count, threshold, by_smaller):
     levels = torch.tensor([-torch.inf, -0.0, 0, 1e-30, 0.6, 0.7, 0.9, 1], device=device)
     score = levels[torch.randint(len(levels), (count,), device=device)]
-    arguments = score, torch.randint(401, (2, count), device=device), 401, threshold, best_only
+    size = torch.randint(1, 4, (401,), device=device)
+    arguments = score, torch.randint(401, (2, count), device=device), size, threshold, by_smaller
     assert_close(forms.select_edges(*arguments), forests.select_edges(*arguments))
 
 
@@ -71,18 +79,17 @@ def test_select_edges(forms, device, count, threshold, best_only):
 @pytest.mark.parametrize("n", [0, 1, 2, 259])
 def test_components(forms, device, graph, n):
     pairs = graph(n, device)
-    every = torch.arange(pairs.size(1), device=device)
-    for edges in (every, every[every % 7 > 0].flip(0)):
-        assert_close(forms.components(pairs, edges, n), forests.components(pairs, edges, n))
+    for chosen in (None, torch.arange(pairs.size(1), device=device) % 7 > 0):
+        assert_close(forms.components(pairs, chosen, n), forests.components(pairs, chosen, n))
 
 
 def test_a_long_path_makes_a_shallow_tree(forms, device, launches):
     n = 2**10
-    forms.components(path(n, device), torch.arange(n - 1, device=device), n)
-    parent = next(args[0] for function, args, _ in launches if function.__name__ == "_unite")
+    forms.components(path(n, device), None, n)
+    links = next(args[0][0] for function, args, _ in launches if function.__name__ == "_unite")
     node = torch.arange(n, device=device)
     for _ in range(4 * 10):
-        node = parent[node]
+        node = node ^ links[node]
     assert len(node.unique()) == 1
 
 
@@ -90,14 +97,63 @@ def test_a_long_path_makes_a_shallow_tree(forms, device, launches):
 def test_segment_mean(forms, device, shape):
     x = torch.randn(shape, device=device)
     group, weight = (torch.randint(*span, shape[:1], device=device) for span in ((-1, 6), (0, 9)))
-    assert_close(forms.segment_mean(x, group, weight, 7), means.segment_mean(x, group, weight, 7))
+    for groups in (group, group.sort().values):
+        mean, total = means.segment_mean(x, groups, weight, 7)
+        assert_close(forms.segment_mean(x, groups, weight, 7), (mean, total))
+        assert_same(forms, means.segment_mean_backward, mean, groups, weight, total)
+
+
+@pytest.mark.parametrize("shape", [(0, 3), (5, 0), (1, 1), (131, 5), (37, 35)])
+def test_neighbor_mean(forms, device, shape):
+    x, pairs = torch.randn(shape, device=device), random_pairs(shape[0], device=device)
+    weight = torch.randint(1, 9, shape[:1], device=device)
+    _, total = assert_same(forms, means.neighbor_mean, x, pairs, weight)
+    assert_same(forms, means.neighbor_mean_backward, x, pairs, weight, total)
+
+
+@pytest.mark.parametrize(("count", "clusters"), [(0, 0), (0, 3), (5, 1), (601, 9), (601, 50_000)])
+def test_quotient(forms, device, count, clusters):
+    cluster = torch.randint(max(clusters, 1), (41 * (clusters > 0),), device=device)
+    cluster[:2] = clusters - 1 - torch.arange(2, device=device)[: len(cluster)] * (clusters > 1)
+    pairs, weight = (torch.randint(41, shape, device=device) for shape in ((2, count), (count,)))
+    assert_same(forms, edges.quotient, pairs, cluster, clusters, weight)
+
+
+@pytest.mark.parametrize("density", [0, 0.1, 0.9])
+def test_overlap(forms, device, density):
+    entries = (torch.rand(67, 23, device=device) < density).nonzero().T
+    value = torch.rand(entries.size(1), device=device)
+    assert_same(forms, edges.overlap, value, entries, random_pairs(67, 9, device), 67)
+
+
+@pytest.mark.parametrize("sizes", [(0, 3, 0, 5, 5), (71, 19, 15, 33, 7), (9, 1, 0, 65, 3)])
+def test_boundary_scores(forms, device, sizes):
+    count, channels, edge_channels, first, second = sizes
+    shapes = (first, channels + edge_channels + 3), (second, first), (1, second)
+    weights = [torch.randn(s, device=device) / 4 for shape in shapes for s in (shape, shape[:1])]
+    shapes = (11, channels), (11,), (count,), (count, edge_channels)
+    x, *context = (torch.randn(shape, device=device) for shape in shapes)
+    pairs = torch.randint(11, (2, count), device=device)
+    assert_same(forms, scores.boundary_scores, x, pairs, *context, weights)
+
+
+@pytest.mark.parametrize("shape", [(0, 3, 3), (2, 0, 0), (2, 1, 1), (3, 37, 37)])
+def test_matrices_with_ties(forms, device, shape):
+    matrix, grad = torch.randint(5, shape, device=device) / 3, torch.randn(shape, device=device)
+    for mask in (None, torch.rand(shape[:2], device=device) < 0.5):
+        assert_same(forms, matrices.symmetrize, matrix, mask)
+    assert_same(forms, matrices.symmetrize_backward, grad, matrix)
+    pairs = matrices.dense_pairs(matrix)
+    value = assert_same(forms, matrices.pair_matrix_backward, grad, pairs)
+    assert_same(forms, matrices.pair_matrix, value, pairs, *shape[:2])
 
 
 @pytest.mark.parametrize("shape", [(0, 3, 3), (2, 0, 0), (2, 1, 1), (3, 7, 7), (1, 67, 67)])
 @pytest.mark.parametrize("levels", [3, 2**20], ids=["ties", "distinct"])
 def test_max_times(forms, device, shape, levels):
     a, b = torch.randint(levels, (2, *shape), device=device).mT / levels
-    assert_close(forms.max_times(a, b), dense.max_times(a, b), rtol=0, atol=0)
+    _, winner = assert_same(forms, dense.max_times, a, b, rtol=0, atol=0)
+    assert_same(forms, dense.max_times_backward, torch.randn_like(a), a, b, winner)
 
 
 @pytest.mark.parametrize("shape", [(0, 3, 3), (2, 0, 0), (2, 1, 1), (3, 7, 7)])
@@ -118,12 +174,14 @@ def test_closure_and_both_gradients(forms, device, batch, n):
     eq, adj = map(symmetric, distinct / distinct.numel())
     adj.diagonal(0, 1, 2).zero_()  # or it would decide every entry of the quotient
     grads = torch.randn(2, batch, n, n, device=device)
-    results = []
+    results, loose = [], {"rtol": 1e-4, "atol": 1e-4}
     for form in (forms.closure, dense.closure):
         *values, eq_source, adj_source = form(eq, adj)
-        gradients = dense.closure_backward(*grads, eq_source, adj_source)
+        gradients = assert_same(
+            forms, dense.closure_backward, *grads, eq_source, adj_source, **loose
+        )
         results.append([*values, *(g + g.mT for g in gradients)])  # mirrored entries are one input
-    assert_close(*results, rtol=1e-4, atol=1e-4)
+    assert_close(*results, **loose)
 
 
 def test_cpu_tensors_need_the_interpreter(forms, monkeypatch):

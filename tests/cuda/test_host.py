@@ -85,7 +85,7 @@ def test_components_take_log_n_passes_and_four_waits(use, device, graph, bits):
     use("reference")
     pairs = graph(2**bits, device)
     with trace() as calls:
-        cluster, _ = ops.components(pairs, torch.arange(pairs.size(1), device=device), 2**bits)
+        cluster, _ = ops.components(pairs, None, 2**bits)
     assert torch.equal(*cluster[pairs])
     assert len(calls) <= 40 * (bits + 1)
     assert waits(calls) <= 4
@@ -93,8 +93,7 @@ def test_components_take_log_n_passes_and_four_waits(use, device, graph, bits):
 
 @pytest.mark.parametrize("linkage", ["best", "all", "absorb"])
 def test_a_round_waits_a_few_times(gpu_backend, device, linkage):
-    n, most = {"reference": (2**14, 8), "triton": (2**7, 5)}[gpu_backend]
-    most += linkage == "absorb"
+    n, most = {"reference": (2**14, 8), "triton": (2**7, 4)}[gpu_backend]
     x, pairs = torch.randn(n, 3, device=device), path(n, device)
     pool = pm.MergePooling(3, 7, linkage, rounds=None).to(device)
     with trace() as calls:
@@ -109,4 +108,4 @@ def test_a_dense_merge_waits_five_times_at_any_size(gpu_backend, device):
         x, ones = torch.randn(1, n, 3, device=device), torch.ones(n, n, device=device)
         with trace() as calls:
             conv(x, ones, eq=ones).x.sum().backward()
-        assert waits(calls) == 5
+        assert waits(calls) == 5 - (device.type == "cuda")  # a GPU does not list adjacent pairs

@@ -1,12 +1,17 @@
 """Whole layers on the forms that a GPU runs."""
 
+import copy
+import sys
+
 import pytest
 import torch
 from torch.testing import assert_close
 
 import pyg_merge as pm
 from pyg_merge import ops
-from tests.cuda.workloads import CHANNELS, SHAPE, WORKLOADS, image, sparse_training
+from pyg_merge.ops import dispatch
+from pyg_merge.ops.reference.dense import max_times
+from tests.cuda.workloads import CHANNELS, SHAPE, WORKLOADS, gradients, image, sparse_training
 
 
 @pytest.mark.parametrize("workload", WORKLOADS)
@@ -20,10 +25,17 @@ def test_triton_gives_the_results_and_gradients_of_the_references(use, launches,
     assert launches
 
 
-def test_triton_is_opt_in(monkeypatch, launches, device):
+def test_triton_is_the_default_on_a_gpu_only(monkeypatch, launches, device):
     monkeypatch.delenv("PYG_MERGE_BACKEND", raising=False)
     ops.max_times(*torch.rand(2, 1, 3, 3, device=device))
-    assert not launches
+    assert len(launches) == (device.type == "cuda")
+
+
+def test_a_gpu_without_triton_takes_the_references_and_says_why(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyg_merge.ops.cuda.runtime", None)
+    with pytest.warns(UserWarning, match="Triton cannot run there .*import of"):
+        form, _ = dispatch._form(max_times, "auto", torch.device("cuda", 99), torch.float32, False)
+    assert form is max_times
 
 
 def test_deterministic_mode_repeats_with_no_float_atomics(use, launches, deterministic, device):
@@ -51,3 +63,19 @@ def test_low_precision_merges_as_float32_does(gpu_backend, device, autocast):
     for gradient in torch.autograd.grad(sparse.x.sum() + dense.x.sum(), [x, *pool.parameters()]):
         assert gradient.isfinite().all()
         assert gradient.any()
+
+
+@pytest.mark.parametrize("coalesce", ["exact", "paper"])
+def test_a_cuda_graph_replays_dense_training_on_new_input(device, coalesce):
+    if device.type != "cuda":
+        pytest.skip("needs a GPU")
+    layers = [pm.DenseMergeConv(CHANNELS, 7, coalesce), pm.DenseSAGEAggregate(CHANNELS, CHANNELS)]
+    model = pm.MergeSequential(*layers, pm.DenseMergeConv(CHANNELS, 7, coalesce)).to(device)
+    x, adj = image(device, 2)[0], pm.grid_adjacency(SHAPE, device=device)
+    graphed = torch.cuda.make_graphed_callables(copy.deepcopy(model), (x, adj.clone()))
+    x, adj = torch.randn_like(x).requires_grad_(), (torch.rand_like(adj) < 0.2).float()
+    results = []
+    for module in (graphed, model):
+        out, _, eq = module(x, adj)
+        results.append([out, *gradients(out.sum() + eq.sum(), x, module)])
+    assert_close(*results, rtol=1e-4, atol=1e-4)

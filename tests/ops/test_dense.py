@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from pyg_merge import ops
-from pyg_merge.ops import dense
 from tests.support import max_min, seeds
 
 pytestmark = pytest.mark.usefixtures("backend")
@@ -76,5 +75,5 @@ def test_pairs_and_back(n, device):
 
 def test_operators_are_registered_correctly(device):
     a, b = (symmetric(sparse_matrix(4, 1, device)).detach().requires_grad_() for _ in "ab")
-    torch.library.opcheck(dense.closure_with_sources, (a, b))
-    torch.library.opcheck(dense.max_times_with_winners, (a, b))
+    torch.library.opcheck(torch.ops.pyg_merge.closure.default, (a, b))
+    torch.library.opcheck(torch.ops.pyg_merge.max_times.default, (a, b))

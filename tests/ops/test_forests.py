@@ -17,16 +17,16 @@ def some_edges(seed, n, device):
 
 
 @given(seeds, sizes, st.booleans())
-def test_select_edges_with_ties(device, seed, n, best_only):
+def test_select_edges_with_ties(device, seed, n, by_smaller):
     pairs, _ = some_edges(seed, n, device)
-    score = (torch.randint(11, (pairs.size(1),)) / 10).to(device)
+    score, size = (torch.randint(11, (pairs.size(1),)) / 10).to(device), torch.randint(1, 4, (n,))
     best = [max(score[(pairs == node).any(0)].tolist(), default=0) for node in range(n)]
     expected = [
-        e
-        for e, (s, (u, v)) in enumerate(zip(score.tolist(), pairs.T.tolist(), strict=True))
-        if round(s * 10) > 3 and (not best_only or s in (best[u], best[v]))
+        round(s * 10) > 3
+        and any(s == best[a] and not (by_smaller and size[a] > size[b]) for a, b in (e, e[::-1]))
+        for s, e in zip(score.tolist(), pairs.T.tolist(), strict=True)
     ]
-    assert ops.select_edges(score, pairs, n, 0.3, best_only).tolist() == expected
+    assert ops.select_edges(score, pairs, size.to(device), 0.3, by_smaller).tolist() == expected
 
 
 @given(st.lists(st.sampled_from([0.0, -0.0, 1e-30, 0.25, 0.5, 1.0])))
@@ -39,7 +39,9 @@ def test_ranking_is_a_stable_sort(device, scores):
 def test_components_equal_scipy(device, seed, n):
     pairs, edges = some_edges(seed, n, device)
     expected = components(pairs[:, edges], n)
-    cluster, first = ops.components(pairs, edges, n)
+    chosen = torch.isin(torch.arange(pairs.size(1), device=device), edges)
+    cluster, first = ops.components(pairs, chosen, n)
+    assert torch.equal(ops.components(pairs[:, edges], None, n)[0], cluster)
     assert cluster.tolist() == expected
     assert first.tolist() == [expected.index(c) for c in range(len(set(expected)))]
 

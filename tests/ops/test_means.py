@@ -9,7 +9,7 @@ pytestmark = pytest.mark.usefixtures("backend")
 
 
 @pytest.mark.parametrize(
-    ("rows", "channels", "count"), [(0, 3, 0), (4, 2, 0), (37, 5, 30), (9, 0, 2)]
+    ("rows", "channels", "count"), [(0, 3, 0), (4, 2, 0), (37, 5, 30), (20, 37, 3), (9, 0, 2)]
 )
 def test_segment_mean_equals_a_matrix_product(rows, channels, count, device):
     torch.manual_seed(0)
@@ -33,14 +33,19 @@ def test_a_mean_of_millions_is_exact(device):
     assert (mean.item(), total.item()) == (x[0].item(), 22_000_000)
 
 
-def test_neighbor_sum_equals_a_matrix_product(device):
+@pytest.mark.parametrize(("n", "channels"), [(0, 3), (5, 0), (13, 3), (41, 37)])
+def test_neighbor_mean_equals_a_matrix_product(n, channels, device):
     torch.manual_seed(0)
-    x, pairs = torch.randn(13, 3, device=device), random_pairs(13, device=device)
-    adj = torch.eye(13, device=device)
+    x = torch.randn(n, channels, device=device, requires_grad=True)
+    pairs, weight = random_pairs(n, device=device), torch.randint(1, 9, (n,), device=device)
+    adj = torch.eye(n, device=device)
     adj[pairs[0], pairs[1]] = adj[pairs[1], pairs[0]] = 1
-    assert_close(ops.neighbor_sum(x, pairs), adj @ x)
-    x = x.double().requires_grad_()
-    assert torch.autograd.gradcheck(ops.neighbor_sum, (x, pairs), nondet_tol=1e-12)
+    matrix = adj * weight
+    expected = matrix @ x / matrix.sum(1, keepdim=True)
+    mean, total = ops.neighbor_mean(x, pairs, weight)
+    assert_close((mean, total), (expected, matrix.sum(1).long()))
+    grad = torch.randn_like(mean)
+    assert_close(torch.autograd.grad(mean, x, grad), torch.autograd.grad(expected, x, grad))
 
 
 def test_a_hub_sums_a_million_leaves_exactly(device):
@@ -48,6 +53,5 @@ def test_a_hub_sums_a_million_leaves_exactly(device):
         torch.full((1_000_001, 1), 0.1, device=device),
         torch.arange(1, 1_000_001).to(device),
     )
-    assert ops.neighbor_sum(x, torch.stack([leaves * 0, leaves]))[0].item() == pytest.approx(
-        100_000.1
-    )
+    mean, _ = ops.neighbor_mean(x, torch.stack([leaves * 0, leaves]), leaves.new_ones(len(x)))
+    assert torch.equal(mean, x)

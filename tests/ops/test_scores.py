@@ -113,6 +113,6 @@ def test_equal_rows_tie_exactly(case, fused, naive, device):
 
 def test_operators_are_registered_correctly(device):
     x, pairs, *weights = leaves(pair_case(6, 2, 3), device)
-    torch.library.opcheck(ops.pair_scores, (x, pairs, weights))
+    torch.library.opcheck(torch.ops.pyg_merge.pair_scores.default, (x, pairs, weights))
     args = leaves(boundary_case(6, 2, 3), device)
-    torch.library.opcheck(ops.boundary_scores, (*args[:5], args[5:]))
+    torch.library.opcheck(torch.ops.pyg_merge.boundary_scores.default, (*args[:5], args[5:]))

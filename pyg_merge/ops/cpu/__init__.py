@@ -2,8 +2,8 @@
 
 from .boundary_scores import boundary_scores
 from .closure import closure, closure_backward
-from .edges import directed, overlap, quotient, undirected
-from .forests import best_of_smaller, components, dendrogram, ranking, select_edges, spanning_forest
+from .edges import directed, overlap, undirected
+from .forests import components, dendrogram, spanning_forest
 from .matrices import (
     dense_pairs,
     pair_matrix,
@@ -12,11 +12,12 @@ from .matrices import (
     symmetrize_backward,
 )
 from .max_times import max_times, max_times_backward
-from .means import neighbor_sum, segment_mean, segment_mean_backward
+from .means import neighbor_mean, neighbor_mean_backward, segment_mean, segment_mean_backward
 from .pair_scores import pair_scores, pair_scores_backward
+from .quotient import quotient
+from .selection import ranking, select_edges
 
 __all__ = [
-    "best_of_smaller",
     "boundary_scores",
     "closure",
     "closure_backward",
@@ -26,7 +27,8 @@ __all__ = [
     "directed",
     "max_times",
     "max_times_backward",
-    "neighbor_sum",
+    "neighbor_mean",
+    "neighbor_mean_backward",
     "overlap",
     "pair_matrix",
     "pair_matrix_backward",

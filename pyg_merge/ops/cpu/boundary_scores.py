@@ -5,8 +5,9 @@ import torch
 from torch import Tensor
 
 from .matmul import affine, pack, zeros
-from .runtime import Array, array, in_parallel, kernel
+from .runtime import Array, array, kernel
 from .simd import LANES, fma, load, sigmoid, splat, store, total
+from .threads import in_parallel
 
 _BLOCK = 64
 

@@ -4,7 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .runtime import Array, array, in_parallel, kernel
+from .runtime import Array, array, kernel
+from .threads import in_parallel
 
 
 def closure(eq: Tensor, adj: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -22,14 +23,18 @@ def closure(eq: Tensor, adj: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
 
 
 def closure_backward(
-    grad_eq: Tensor, grad_adj: Tensor, eq_source: Tensor, adj_source: Tensor
+    grad_eq: Tensor, grad_adj: Tensor | None, eq_source: Tensor, adj_source: Tensor
 ) -> tuple[Tensor, Tensor]:
     batch, n, _ = grad_eq.shape
     deq, dadj = np.zeros((batch, n * n), np.float32), np.zeros((batch, n * n), np.float32)
-    flat = [array(t.flatten(1)) for t in (grad_eq, eq_source, grad_adj, adj_source)]
+    routes = [
+        (array(grad.flatten(1)), array(source.flatten(1)))
+        for grad, source in ((grad_eq, eq_source), (grad_adj, adj_source))
+        if grad is not None
+    ]
 
     def job(i: int, j: int) -> None:
-        for grad, source in (flat[:2], flat[2:]):
+        for grad, source in routes:
             _route(grad[i:j], source[i:j], deq[i:j], dadj[i:j])
 
     in_parallel(job, batch, 2 * n * n)

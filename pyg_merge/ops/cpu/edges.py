@@ -1,26 +1,30 @@
-"""Edge lists, by counting sorts.
+"""Edge lists, and sparse rows."""
 
-Indices are cast to unsigned types, which spares Numba its test for negative ones.
-"""
+import itertools
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .runtime import Array, array, in_parallel, kernel
+from .quotient import accumulate, quotient
+from .runtime import Array, array, kernel
+from .threads import each, in_parallel, spans
 
 
 def undirected(edge_index: Tensor, num_nodes: int) -> Tensor:
     u, v = array(edge_index)
-    upward = _count_if_sorted(u, v)
-    if upward == len(u):
+    parts = spans(len(u), 1)
+    upward, disorder, balance = zip(*each(lambda i, j: _survey(u, v, i, j), parts), strict=True)
+    if any(disorder) or (sum(upward) < len(u) and sum(balance) % 2**64):
+        nodes, ones = torch.arange(num_nodes, device="cpu"), torch.ones_like(edge_index[0])
+        return quotient(edge_index, nodes, num_nodes, ones)[0]
+    if sum(upward) == len(u):
         return edge_index
-    if upward >= 0:  # PyG's usual form, sorted with both directions, needs no sort
-        pairs = np.empty((2, upward), np.int64)
-        if _take_if_mirrored(u, v, np.zeros(num_nodes, np.uint32), *pairs):
-            return torch.from_numpy(pairs)
-    nodes, ones = np.arange(num_nodes), np.ones(len(u), np.int64)
-    return quotient(edge_index, torch.from_numpy(nodes), num_nodes, torch.from_numpy(ones))[0]
+    # PyG's usual form, sorted with both directions, needs no sort.
+    pairs, cuts = np.empty((2, sum(upward)), np.int64), [0, *itertools.accumulate(upward)]
+    rows = [(u[i:j], v[i:j], *pairs[:, cuts[k] : cuts[k + 1]]) for k, (i, j) in enumerate(parts)]
+    each(_take_upward, rows)
+    return torch.from_numpy(pairs)
 
 
 def directed(pairs: Tensor, num_nodes: int) -> tuple[Tensor, Tensor]:
@@ -28,23 +32,6 @@ def directed(pairs: Tensor, num_nodes: int) -> tuple[Tensor, Tensor]:
     source = np.empty(2 * pairs.size(1), np.int64)
     _mirror(*array(pairs), np.zeros(num_nodes + 1, np.uint32), *edge_index, source)
     return torch.from_numpy(edge_index), torch.from_numpy(source)
-
-
-def quotient(
-    pairs: Tensor, cluster: Tensor, count: int, weight: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    # Edges are bucketed by their higher cluster. A walk through the buckets then meets each lower
-    # cluster's edges in sorted order, with repeats side by side: once to count, once to write.
-    edges = pairs.size(1)
-    end, cursor = np.zeros(count + 2, np.uint32), np.zeros(count + 1, np.uint32)
-    buckets = np.empty((edges, 3), np.uint32)
-    edge_map = np.empty(edges, np.int64)
-    crossing = buckets[: _bucket(*array(pairs), array(cluster), end, buckets, edge_map)]
-    found = _count_distinct(crossing, np.zeros(count, np.uint32), cursor)
-    new_pairs, total = np.empty((2, found), np.int64), np.zeros(found, np.int64)
-    last = np.zeros(count, np.uint32)
-    _write_distinct(crossing, last, cursor, array(weight), *new_pairs, total, edge_map)
-    return torch.from_numpy(new_pairs), torch.from_numpy(total), torch.from_numpy(edge_map)
 
 
 def overlap(value: Tensor, entries: Tensor, pairs: Tensor, num_nodes: int) -> Tensor:
@@ -57,33 +44,34 @@ def overlap(value: Tensor, entries: Tensor, pairs: Tensor, num_nodes: int) -> Te
 
 
 @kernel
-def _count_if_sorted(u: Array, v: Array) -> int:
-    """The number of edges with u < v, or -1 if the list is not strictly sorted."""
-    upward, disorder = 0, 0
-    for e in range(len(u)):
+def _survey(u: Array, v: Array, start: int, stop: int) -> tuple[int, int, np.uint64]:
+    """Count the upward edges, and those out of order. Also sum hashes, negated for downward edges.
+
+    The sum is 0 if every edge has its reverse, and otherwise only by a chance of 2⁻⁶⁴.
+    """
+    upward, disorder, balance = 0, 0, np.uint64(0)
+    for edge in range(start, stop):
+        e = np.uint64(edge)
+        bits = np.uint64(min(u[e], v[e]) << 32 | max(u[e], v[e]))
+        for factor in (0x3C79AC492BA7B653, 0x1C69B3F74AC4AE35):
+            bits = (bits ^ bits >> np.uint64(31)) * np.uint64(factor)
+        bits ^= bits >> np.uint64(29)
         upward += u[e] < v[e]
-    for e in range(len(u) - 1):
-        disorder += (u[e] << 32) + v[e] >= (u[e + 1] << 32) + v[e + 1]
-    return -1 if disorder else upward
+        balance += bits if u[e] < v[e] else np.uint64(0)
+        balance -= bits if u[e] > v[e] else np.uint64(0)
+    for edge in range(max(start, 1), stop):
+        e, before = np.uint64(edge), np.uint64(edge - 1)
+        disorder += (u[before] << 32 | v[before]) >= (u[e] << 32 | v[e])
+    return upward, disorder, balance
 
 
 @kernel
-def _take_if_mirrored(u: Array, v: Array, cursor: Array, low: Array, high: Array) -> bool:
-    """Copy the upward edges of a sorted list, and tell whether they cover the downward ones."""
-    count, row = 0, -1
-    for e in range(len(u)):
-        a, b = u[e], v[e]
-        if a < b:
-            if a != row:
-                cursor[np.uint64(a)], row = count, a
-            low[count], high[count] = a, b
-            count += 1
-        elif b < a:
-            twin = cursor[np.uint64(b)]
-            if twin >= count or low[twin] != b or high[twin] != a:
-                return False
-            cursor[np.uint64(b)] += 1
-    return True
+def _take_upward(u: Array, v: Array, low: Array, high: Array) -> None:
+    e, count = np.uint64(0), 0
+    while count < len(low):
+        low[np.uint64(count)], high[np.uint64(count)] = u[e], v[e]
+        count += u[e] < v[e]
+        e += np.uint64(1)
 
 
 @kernel
@@ -91,70 +79,12 @@ def _mirror(u: Array, v: Array, cursor: Array, row: Array, column: Array, source
     for e in range(len(u)):
         cursor[np.uint64(u[e] + 1)] += 1
         cursor[np.uint64(v[e] + 1)] += 1
-    _accumulate(cursor)
+    accumulate(cursor)
     for e in range(len(u)):
         for a, b in ((u[e], v[e]), (v[e], u[e])):
             place = cursor[np.uint64(a)]
             cursor[np.uint64(a)] += 1
             row[place], column[place], source[place] = a, b, e
-
-
-@kernel
-def _accumulate(counts: Array) -> int:
-    running = 0
-    for i in range(len(counts)):
-        running += counts[i]
-        counts[i] = running
-    return running
-
-
-@kernel
-def _bucket(u: Array, v: Array, cluster: Array, end: Array, buckets: Array, edge_map: Array) -> int:
-    """Sort rows (lower cluster, higher cluster, edge) by the higher. Inner edges go last."""
-    inner = len(end) - 2
-    for e in range(len(u)):
-        a, b = cluster[np.uint64(u[e])], cluster[np.uint64(v[e])]
-        high = inner if a == b else max(a, b)
-        edge_map[e] = high << 32 | min(a, b)
-        end[np.uint64(high + 1)] += 1
-    _accumulate(end)
-    crossing = end[inner]
-    for e in range(len(u)):
-        high, low = np.uint64(edge_map[e] >> 32), edge_map[e] & 0xFFFFFFFF
-        place = end[high]
-        end[high] += high != np.uint64(inner)  # inner edges all land on one spare row
-        buckets[place, 0], buckets[place, 1], buckets[place, 2] = low, high, e
-        edge_map[e] = -1
-    return crossing
-
-
-@kernel
-def _count_distinct(crossing: Array, last: Array, cursor: Array) -> int:
-    for i in range(len(crossing)):
-        low, high = crossing[i, 0], crossing[i, 1]
-        cursor[np.uint64(low + 1)] += last[low] != high
-        last[low] = high
-    return _accumulate(cursor)
-
-
-@kernel
-def _write_distinct(
-    crossing: Array,
-    last: Array,
-    cursor: Array,
-    weight: Array,
-    u: Array,
-    v: Array,
-    total: Array,
-    edge_map: Array,
-) -> None:
-    for i in range(len(crossing)):
-        low, high, e = crossing[i, 0], crossing[i, 1], crossing[i, 2]
-        cursor[low] += last[low] != high
-        last[low] = high
-        new = np.uint64(cursor[low] - 1)
-        u[new], v[new], edge_map[e] = low, high, new
-        total[new] += weight[e]
 
 
 @kernel

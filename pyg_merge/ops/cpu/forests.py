@@ -1,42 +1,29 @@
-"""Edge selection, and union-find in which a tree's root is its first node."""
+"""Union-find in which a tree's root is its first node. Threads may share one forest."""
+
+import itertools
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from .atomics import read, replace, write
 from .runtime import Array, array, kernel
+from .threads import each, in_parallel, spans
+
+_BLOCK = 1024
 
 
-def select_edges(
-    score: Tensor, pairs: Tensor, num_nodes: int, threshold: float, best_only: bool
-) -> Tensor:
-    best, chosen = np.zeros(num_nodes, np.float32), np.empty(len(score), np.int64)
-    count = _select(array(score), *array(pairs), np.float32(threshold), best_only, best, chosen)
-    return torch.from_numpy(chosen[:count])
-
-
-def best_of_smaller(score: Tensor, pairs: Tensor, edges: Tensor, size: Tensor) -> Tensor:
-    best, kept = np.zeros(len(size), np.float32), np.empty(len(edges), np.int64)
-    count = _keep_smaller(array(score), *array(pairs), array(edges), array(size), best, kept)
-    return torch.from_numpy(kept[:count])
-
-
-def ranking(score: Tensor) -> Tensor:
-    # Non-negative floats order as their bits do, and NumPy sorts plain integers far the fastest.
-    keys = (~array(score).view(np.int32) & 0x7FFFFFFF).astype(np.int64)
-    keys <<= 32
-    keys |= np.arange(len(keys))
-    keys.sort()
-    keys &= 0xFFFFFFFF
-    return torch.from_numpy(keys)
-
-
-def components(pairs: Tensor, edges: Tensor, num_nodes: int) -> tuple[Tensor, Tensor]:
-    parent = np.arange(num_nodes, dtype=np.uint32)
-    count = num_nodes - _join(*array(pairs), array(edges), parent)
-    cluster, first = np.empty(num_nodes, np.int64), np.empty(count + 1, np.int64)
-    _number(parent, cluster, first)
-    return torch.from_numpy(cluster), torch.from_numpy(first[:count])
+def components(pairs: Tensor, chosen: Tensor | None, num_nodes: int) -> tuple[Tensor, Tensor]:
+    (u, v), parent = array(pairs), np.arange(num_nodes, dtype=np.uint32)
+    marks = np.ones(len(u), bool) if chosen is None else array(chosen)
+    in_parallel(lambda i, j: _join(u[i:j], v[i:j], marks[i:j], parent), len(u), 4)
+    parts = spans(num_nodes, 2)
+    cuts = [0, *itertools.accumulate(each(lambda i, j: _count_roots(parent, i, j), parts))]
+    cluster, first = np.empty(num_nodes, np.int64), np.empty(cuts[-1], np.int64)
+    numbered = [(*part, cuts[k], first[cuts[k] : cuts[k + 1]]) for k, part in enumerate(parts)]
+    each(lambda *part: _number_roots(parent, *part, cluster), numbered)
+    each(lambda i, j: _number_others(parent, i, j, cluster), parts)
+    return torch.from_numpy(cluster), torch.from_numpy(first)
 
 
 def spanning_forest(pairs: Tensor, edges: Tensor, size: Tensor, max_size: int | None) -> Tensor:
@@ -55,69 +42,55 @@ def dendrogram(forest: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @kernel
-def _select(
-    score: Array,
-    u: Array,
-    v: Array,
-    threshold: np.float32,
-    best_only: bool,
-    best: Array,
-    chosen: Array,
-) -> int:
-    if best_only:
-        for e in range(len(score)):
-            i, j = np.uint64(u[e]), np.uint64(v[e])
-            best[i], best[j] = max(best[i], score[e]), max(best[j], score[e])
-    count = 0
-    for e in range(len(score)):
-        bar = min(best[np.uint64(u[e])], best[np.uint64(v[e])])
-        chosen[np.uint64(count)] = e
-        count += (score[e] > threshold) & (score[e] >= bar)
-    return count
-
-
-@kernel
-def _keep_smaller(
-    score: Array, u: Array, v: Array, edges: Array, size: Array, best: Array, kept: Array
-) -> int:
-    for e in edges:
-        i, j = np.uint64(u[e]), np.uint64(v[e])
-        best[i], best[j] = max(best[i], score[e]), max(best[j], score[e])
-    count = 0
-    for e in edges:
-        i, j = np.uint64(u[e]), np.uint64(v[e])
-        kept[np.uint64(count)] = e
-        for_i = (score[e] == best[i]) & (size[i] <= size[j])
-        count += for_i | ((score[e] == best[j]) & (size[j] <= size[i]))
-    return count
-
-
-@kernel
 def _root(parent: Array, start: int) -> np.uint32:
-    node = parent[np.uint64(start)]
-    while parent[node] != node:
-        parent[node] = parent[parent[node]]
-        node = parent[node]
+    node = read(parent, read(parent, start))
+    while read(parent, node) != node:
+        higher = read(parent, read(parent, node))
+        write(parent, node, higher)
+        node = higher
     return node
 
 
 @kernel
-def _join(u: Array, v: Array, edges: Array, parent: Array) -> int:
-    joins = 0
-    for e in edges:
-        a, b = _root(parent, u[np.uint64(e)]), _root(parent, v[np.uint64(e)])
-        parent[max(a, b)] = min(a, b)
-        joins += a != b
-    return joins
+def _join(u: Array, v: Array, chosen: Array, parent: Array) -> None:
+    edges = np.empty(_BLOCK, np.uint64)
+    for start in range(0, len(u), _BLOCK):
+        count = 0
+        for e in range(start, min(start + _BLOCK, len(u))):  # listing first spares a branch
+            edges[np.uint64(count)] = e
+            count += chosen[np.uint64(e)]
+        for place in range(count):
+            a, b = _root(parent, u[edges[place]]), _root(parent, v[edges[place]])
+            while a != b and not replace(parent, max(a, b), max(a, b), min(a, b)):
+                a, b = _root(parent, np.int64(a)), _root(parent, np.int64(b))
 
 
 @kernel
-def _number(parent: Array, cluster: Array, first: Array) -> None:
+def _count_roots(parent: Array, start: int, stop: int) -> int:
     count = 0
-    for node in range(len(parent)):
-        cluster[node], first[np.uint64(count)] = count, node
-        cluster[node] = cluster[parent[node]]  # a parent comes before its children
+    for node in range(start, stop):
+        count += parent[np.uint64(node)] == node
+    return count
+
+
+@kernel
+def _number_roots(
+    parent: Array, start: int, stop: int, number: int, first: Array, cluster: Array
+) -> None:
+    node, count = np.uint64(start), 0
+    while count < len(first):
+        cluster[node], first[np.uint64(count)] = number + count, node
         count += parent[node] == node
+        node += np.uint64(1)
+
+
+@kernel
+def _number_others(parent: Array, start: int, stop: int, cluster: Array) -> None:
+    for node in range(start, stop):
+        above = parent[np.uint64(node)]  # it comes first, and so has its number if it is ours
+        if above < start:
+            above = _root(parent, node)
+        cluster[np.uint64(node)] = cluster[above]
 
 
 @kernel

@@ -4,7 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .runtime import Array, array, in_parallel, kernel
+from .runtime import Array, array, kernel
+from .threads import in_parallel
 
 
 def symmetrize(matrix: Tensor, mask: Tensor | None) -> Tensor:

@@ -5,8 +5,9 @@ import torch
 from torch import Tensor
 
 from .matmul import zeros
-from .runtime import Array, array, in_parallel, kernel
+from .runtime import Array, array, kernel
 from .simd import LANES, if_greater, load, splat, store
+from .threads import in_parallel
 
 
 def max_times(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,99 +1,144 @@
-"""Sums and means over groups and neighbours."""
+"""Means over groups and neighbours. A thread lists the terms of some groups, and adds them up."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .runtime import Array, array, in_parallel, kernel
+from .runtime import Array, array, kernel
+from .simd import LANES, add_wide, load_some, narrow, store_some, wide_zeros
+from .threads import each, in_parallel, value_spans
 
 
 def segment_mean(x: Tensor, group: Tensor, weight: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    start, members = _group(array(group), count)
-    rows, weights = array(x), array(weight)
+    rows, groups, weights = array(x), array(group), array(weight)
     mean, total = np.empty((count, x.size(1)), np.float32), np.empty(count, np.int64)
 
     def job(low: int, high: int) -> None:
-        _means(rows, weights, start[low:], members, mean[low:high], total[low:high])
+        start, members = _members(groups, low, high)
+        _means(rows, weights, start, members, mean[low:high], total[low:high])
 
-    in_parallel(job, count, x.numel() // max(2 * count, 1))
+    each(job, value_spans(groups, count, 4 + x.size(1) / 4))
     return torch.from_numpy(mean), torch.from_numpy(total)
 
 
 def segment_mean_backward(grad: Tensor, group: Tensor, weight: Tensor, total: Tensor) -> Tensor:
-    out = np.empty((len(group), grad.size(1)), np.float32)
+    out = np.empty((group.size(0), grad.size(1)), np.float32)
     per_group, per_row = (array(grad), array(total)), (array(group), array(weight), out)
-    in_parallel(lambda i, j: _share(*per_group, *(a[i:j] for a in per_row)), len(out), out.shape[1])
+    cost = 1 + out.shape[1] / 4
+    in_parallel(lambda i, j: _share(*per_group, *(a[i:j] for a in per_row)), len(out), cost)
     return torch.from_numpy(out)
 
 
-def neighbor_sum(x: Tensor, pairs: Tensor) -> Tensor:
-    ends = np.stack(list(array(pairs)), axis=1).ravel()  # the ends of a pair lie side by side
-    start, members = _group(ends, len(x))
-    rows, out = array(x), np.empty(x.shape, np.float32)
+def neighbor_mean(x: Tensor, pairs: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    mean, total = _over_neighbors(x, pairs, array(weight).astype(np.float64), np.empty(0, np.int64))
+    return mean, total
+
+
+def neighbor_mean_backward(grad: Tensor, pairs: Tensor, weight: Tensor, total: Tensor) -> Tensor:
+    return _over_neighbors(grad, pairs, 1 / array(total), array(weight))[0]
+
+
+def _over_neighbors(x: Tensor, pairs: Tensor, before: Array, after: Array) -> list[Tensor]:
+    """Sums weighted by `before` and scaled by `after`, or else averaged; and the total weights."""
+    rows, (u, v) = array(x), array(pairs)
+    out, total = np.empty(x.shape, np.float32), np.empty(len(rows), np.int64)
 
     def job(low: int, high: int) -> None:
-        _sum_rows(rows, start[low:], members, ends, rows[low:high], out[low:high])
+        first, last = np.searchsorted(u, (low, high))
+        lower = _members(v[:last], low, high)
+        _sum_neighbors(rows, before, after, u, v, *lower, low, first, out, total)
 
-    in_parallel(job, len(x), (len(ends) // max(len(x), 1) + 1) * x.size(1) // 4)
-    return torch.from_numpy(out)
+    each(job, value_spans(v, len(rows), 4 + x.size(1) / 2))
+    return [torch.from_numpy(out), torch.from_numpy(total)]
 
 
-def _group(group: Array, count: int) -> tuple[Array, Array]:
-    """The places of group g are members[start[g] : start[g + 1]]."""
-    start, members = np.zeros(count + 3, np.uint32), np.empty(len(group), np.uint32)
-    _list_members(group, start, members)
-    return start[1:], members
+def _members(group: Array, low: int, high: int) -> tuple[Array, Array]:
+    """The places of group `low + g` are members[start[g] : start[g + 1]]."""
+    start = np.zeros(high - low + 3, np.uint32)
+    members = np.empty(_count_members(group, low, start) + 1, np.uint32)
+    _list_members(group, low, start[1:], members)
+    return start[:-2], members
 
 
 @kernel
-def _list_members(group: Array, start: Array, members: Array) -> None:
+def _count_members(group: Array, low: int, start: Array) -> int:
+    """Leave each group's start one place late. Other groups count in the last entry."""
+    others = np.uint64(len(start) - 3)
     for g in group:
-        start[np.uint64(g + 3)] += 1
-    for g in range(1, len(start)):
-        start[g] += start[g - 1]
+        start[min(np.uint64(g - low), others) + np.uint64(2)] += 1
+    running = 0
+    for g in range(len(start)):
+        running += start[g]
+        start[g] = running
+    return start[-2]
+
+
+@kernel
+def _list_members(group: Array, low: int, cursor: Array, members: Array) -> None:
+    others = np.uint64(len(cursor) - 2)
     for row in range(len(group)):
-        place = np.uint64(group[row] + 2)
-        members[start[place]] = row
-        start[place] += 1
+        g = min(np.uint64(group[row] - low), others)
+        members[cursor[g]] = row
+        cursor[g] += g != others  # the other groups all land on one spare entry
 
 
 @kernel
 def _means(
     x: Array, weight: Array, start: Array, members: Array, mean: Array, total: Array
 ) -> None:
-    sums = np.zeros(x.shape[1])
     for g in range(len(mean)):
-        mass = 0
-        for place in range(start[g], start[g + 1]):
-            row = members[np.uint64(place)]
-            mass += weight[row]
-            share = np.float64(weight[row])
-            for k in range(x.shape[1]):
-                sums[k] += share * x[row, k]
-        total[g], scale = mass, 1 / max(mass, 1)
-        for k in range(x.shape[1]):
-            mean[g, k] = sums[k] * scale
-            sums[k] = 0
+        for column in range(0, max(x.shape[1], 1), LANES):
+            sums, mass = wide_zeros(), 0
+            for place in range(start[g], start[g + 1]):
+                row = members[np.uint64(place)]
+                mass += weight[row]
+                sums = add_wide(load_some(x, row, column), weight[row], sums)
+            total[g] = mass
+            store_some(mean, g, column, narrow(sums, 1 / max(mass, 1)))
 
 
 @kernel
 def _share(grad: Array, total: Array, group: Array, weight: Array, out: Array) -> None:
     for row in range(len(group)):
         g = group[row]
-        share = np.float32(weight[row] / max(total[g], 1)) if g >= 0 else np.float32(0)
-        for k in range(out.shape[1]):
-            out[row, k] = share * grad[g, k] if g >= 0 else share
+        for column in range(0, out.shape[1], LANES):
+            term, scale = wide_zeros(), 0.0
+            if g >= 0:
+                term = add_wide(load_some(grad, g, column), weight[row], term)
+                scale = 1 / max(total[np.uint64(g)], 1)
+            store_some(out, row, column, narrow(term, scale))
 
 
 @kernel
-def _sum_rows(x: Array, start: Array, members: Array, ends: Array, own: Array, out: Array) -> None:
-    sums = np.empty(x.shape[1])
-    for node in range(len(out)):
-        for k in range(x.shape[1]):
-            sums[k] = own[node, k]
-        for place in range(start[node], start[node + 1]):
-            row = np.uint64(ends[members[np.uint64(place)] ^ np.uint32(1)])
-            for k in range(x.shape[1]):
-                sums[k] += x[row, k]
-        for k in range(x.shape[1]):
-            out[node, k] = sums[k]
+def _sum_neighbors(
+    x: Array,
+    before: Array,
+    after: Array,
+    u: Array,
+    v: Array,
+    start: Array,
+    members: Array,
+    low: int,
+    edge: int,
+    out: Array,
+    total: Array,
+) -> None:
+    """A node's lower neighbours are listed in `members`, and its higher ones follow `edge`."""
+    for g in range(len(start) - 1):
+        node, first = low + g, edge
+        while edge < len(u) and u[np.uint64(edge)] == node:
+            edge += 1
+        for column in range(0, max(x.shape[1], 1), LANES):
+            mass = before[np.uint64(node)]
+            sums = add_wide(load_some(x, node, column), mass, wide_zeros())
+            for place in range(start[g], start[g + 1]):
+                row = np.uint64(u[members[np.uint64(place)]])
+                mass += before[row]
+                sums = add_wide(load_some(x, row, column), before[row], sums)
+            for e in range(first, edge):
+                row = np.uint64(v[np.uint64(e)])
+                mass += before[row]
+                sums = add_wide(load_some(x, row, column), before[row], sums)
+            total[np.uint64(node)] = mass
+            scale = after[np.uint64(node)] if len(after) else 1 / mass
+            store_some(out, node, column, narrow(sums, scale))

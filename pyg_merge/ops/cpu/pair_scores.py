@@ -1,8 +1,8 @@
-"""The paper's scorer, fused: w0·[xᵢ|xⱼ] = Pᵢ + Qⱼ, with P and Q kept for one tile of nodes.
+"""The paper's scorer, fused: w0·[xᵢ|xⱼ] = Pᵢ + Qⱼ, with P and Q kept for a ring of recent nodes.
 
-A tile takes in the ends of edges, a block at a time, until it is full. `nodes` lists its members
-and `slot` maps a node to its row; a slot is valid only if `nodes` points back, so a new tile
-clears nothing.
+Edges go through in blocks. Before each, the oldest rows of the ring are freed, so that all the
+block's ends would fit. `nodes` lists the ring's members and `slot` maps a node to its row; a slot
+is valid only if `nodes` points back, so it is never cleared.
 """
 
 import numpy as np
@@ -10,23 +10,36 @@ import torch
 from torch import Tensor
 
 from .matmul import NO_FLOOR, affine, pack, zeros
-from .runtime import Array, array, in_parallel, kernel
-from .simd import LANES, fma, if_greater, load, padded, sigmoid, splat, store, total
+from .runtime import Array, array, kernel
+from .simd import (
+    LANES,
+    fma,
+    if_greater,
+    load,
+    load_some,
+    padded,
+    sigmoid,
+    splat,
+    store,
+    store_some,
+    total,
+)
+from .threads import each, in_parallel, spans
 
 _BLOCK = 128
-_TILE = 8192
+_FREE = 2 * _BLOCK + 4  # the rows that a block may write
+_SMALL_RING, _LARGEST_RING = 1024, 1 << 25  # in rows, and in bytes
 
 
 def pair_scores(x: Tensor, pairs: Tensor, weights: list[Tensor]) -> Tensor:
     features, (u, v), layers = array(x), array(pairs), _pack(weights)
     score = np.empty(len(u), np.float32)
 
-    def job(start: int, stop: int) -> None:
-        span = slice(start, stop)
-        tile = _tile(len(x), stop - start, layers[0])
-        _forward(features, u[span], v[span], *layers, *tile, score[span])
+    def job(i: int, j: int) -> None:
+        ring = _ring(len(features), u[i:j], v[i:j], layers[0])
+        _forward(features, u[i:j], v[i:j], *layers, *ring, score[i:j])
 
-    in_parallel(job, len(u), 30)
+    in_parallel(job, len(u), 25)
     return torch.from_numpy(score)
 
 
@@ -34,34 +47,30 @@ def pair_scores_backward(
     grad: Tensor, x: Tensor, pairs: Tensor, weights: list[Tensor]
 ) -> list[Tensor]:
     features, (u, v), dscore, layers = array(x), array(pairs), array(grad), _pack(weights)
-    if not (live := dscore != 0).all():  # a closure passes gradients to N - 1 pairs only
-        u, v, dscore = u[live], v[live], dscore[live]
+    if 2 * np.count_nonzero(live := dscore != 0) < len(u):  # as after a closure, or a gate
+        u, v, dscore = (a[live] for a in (u, v, dscore))
     channels, hidden, width = x.size(1), len(weights[0]), layers[0].shape[1]
-    back = pack(layers[0][:-1])
+    back, dx = pack(layers[0][:-1]), np.zeros(features.shape, np.float32)
 
-    def job(start: int, stop: int) -> tuple[Array, ...]:
-        span = slice(start, stop)
-        dx = np.zeros(features.shape, np.float32)  # pages that this job never writes stay unmapped
+    def job(i: int, j: int, low: int, high: int) -> tuple[Array, ...]:
+        """Nodes from `low` to `high` are this job's to write. Others go in `spill`."""
+        spill = np.zeros((len(dx) * (high - low < len(dx)), channels), np.float32)
+        bounds = np.array([low, high, len(dx), 0])
         dlayer, dhead = np.zeros((channels + 1, width)), np.zeros(width // 2 + 1)
-        tile = _tile(len(x), stop - start, layers[0])
-        dprojected, partial = zeros(*tile[2].shape), zeros(1, width // 2)
-        scratch = (
-            np.ones((_BLOCK, channels + 1), np.float32),
-            zeros(channels + 4, width),
-            zeros(_BLOCK, channels),
-        )
-        while span.start < stop:
-            count, done = _backward(
-                features, u[span], v[span], dscore[span], *layers, *tile, dprojected, partial, dhead
-            )
-            _flush(features, tile[1][:count], dprojected, back, *scratch, dx, dlayer)
-            span = slice(span.start + done, stop)
-        return dx, dlayer, dhead
+        ring = _ring(len(dx), u[i:j], v[i:j], layers[0])
+        dprojected = zeros(*ring[2].shape)
+        scratch = zeros(_BLOCK, channels + 1), zeros(channels + 4, width), zeros(_BLOCK, channels)
+        sink = back, *scratch, dx, spill, bounds, dlayer
+        edges = u[i:j], v[i:j], dscore[i:j]
+        _backward(features, *edges, *layers, *ring, dprojected, zeros(1, width // 2), dhead, sink)
+        return dlayer, dhead, spill, bounds[2:]
 
-    (dx, dlayer, dhead), *others = in_parallel(job, len(u), 100)
-    for other in others:
-        for mine, theirs in zip((dx, dlayer, dhead), other, strict=True):
-            torch.from_numpy(mine).add_(torch.from_numpy(theirs))
+    parts = spans(len(u), 80)
+    cuts = [0, *sorted(int(u[i]) for i, _ in parts[1:]), len(dx)]
+    results = each(job, [(*part, *cuts[k : k + 2]) for k, part in enumerate(parts)])
+    for _, _, spill, (low, high) in results:  # pages outside these rows were never mapped
+        torch.from_numpy(dx[low:high]).add_(torch.from_numpy(spill[low:high]))
+    dlayer, dhead = (sum(result[k] for result in results) + np.zeros(1) for k in range(2))
     dp, dq = dlayer[:, :hidden], dlayer[:, width // 2 :][:, :hidden]
     grads = np.concatenate([dp[:-1], dq[:-1]]).T, dp[-1], dhead[None, :hidden], dhead[-1:]
     return [torch.from_numpy(g) for g in (dx, *(g.astype(np.float32, order="C") for g in grads))]
@@ -72,21 +81,24 @@ def _pack(weights: list[Tensor]) -> tuple[Array, Array, np.float32]:
     w0, b0, w1, b1 = (array(weight) for weight in weights)
     hidden, channels, half = len(w0), w0.shape[1] // 2, padded(len(w0))
     layer = zeros(channels + 1, 2 * half)
-    layer[:, :half] = pack(w0[:, :channels], b0)
-    layer[:, half:] = pack(w0[:, channels:])
+    layer[:-1, :hidden], layer[-1, :hidden] = w0[:, :channels].T, b0
+    layer[:-1, half : half + hidden] = w0[:, channels:].T
     head = zeros(1, hidden)
     head[:, :hidden] = w1
     return layer, head, b1[0]
 
 
-def _tile(num_nodes: int, num_edges: int, layer: Array) -> tuple[Array, Array, Array, Array]:
-    capacity = min(_TILE, num_nodes, 2 * num_edges) + 2 * _BLOCK
-    return (
-        np.empty(num_nodes, np.uint32),
-        np.empty(capacity, np.int64),
-        zeros(capacity + _BLOCK, layer.shape[1]),
-        zeros(2, _BLOCK),
-    )
+def _ring(num_nodes: int, u: Array, v: Array, layer: Array) -> tuple[Array, Array, Array, Array]:
+    """A ring that spans most edges, so that a node is projected once; or else a small, fast one."""
+    rows = min(num_nodes, 2 * len(u))
+    if rows > _SMALL_RING:
+        step = len(u) // 64 | 1
+        reach = np.sort(np.abs(v[::step] - u[::step]))
+        rows = min(int(reach[len(reach) * 9 // 10] * 1.2), rows)
+        rows = rows if rows * layer[0].nbytes <= _LARGEST_RING else _SMALL_RING
+    rows = (rows + 2 * _FREE) // _BLOCK * _BLOCK + _BLOCK
+    slot = np.empty(num_nodes, np.uint32)
+    return slot, np.full(rows, -1), zeros(rows + 1, layer.shape[1]), zeros(2, _BLOCK)
 
 
 @kernel
@@ -101,17 +113,18 @@ def _score_block(
     nodes: Array,
     projected: Array,
     z: Array,
-    count: np.int64,
+    free: np.int64,
 ) -> np.int64:
-    """Add a block's ends to a tile of `count` nodes, and put both orders' scores in `z`."""
-    known = count
+    """Add a block's ends to the ring from row `free` on, and put both orders' scores in `z`."""
+    first, last = free, np.uint32(len(nodes) - 1)
     for e in range(len(u)):
         for node in (u[e], v[e]):
-            row = slot[np.uint64(node)]
-            if row >= count or nodes[row] != node:
-                slot[np.uint64(node)], nodes[count] = count, node
-                count += 1
-    affine(x, nodes[known:count], layer[:-1], layer[-1:], NO_FLOOR, projected[known:])
+            row = min(slot[np.uint64(node)], last)
+            new = nodes[row] != node
+            slot[np.uint64(node)] = free if new else row
+            nodes[np.uint64(free)] = node if new else -1
+            free += new
+    affine(x, nodes[first:free], layer[:-1], layer[-1:], NO_FLOOR, projected[first:])
 
     half, zero = head.shape[1], splat(0)
     for e in range(len(u)):
@@ -126,7 +139,7 @@ def _score_block(
     for order in range(2):
         for e in range(0, len(u), LANES):
             store(z, order, e, sigmoid(load(z, order, e) + splat(bias)))
-    return count
+    return free
 
 
 @kernel
@@ -143,12 +156,13 @@ def _forward(
     z: Array,
     score: Array,
 ) -> None:
-    count = np.int64(0)
+    free = np.int64(0)
     for start in range(0, len(u), _BLOCK):
-        if count + 2 * _BLOCK > len(nodes):
-            count = np.int64(0)
+        free = free if free + _FREE <= len(nodes) else np.int64(0)
+        for row in range(_FREE):
+            nodes[np.uint64(free + row)] = -1
         us, vs = u[start : start + _BLOCK], v[start : start + _BLOCK]
-        count = _score_block(x, us, vs, layer, head, bias, slot, nodes, projected, z, count)
+        free = _score_block(x, us, vs, layer, head, bias, slot, nodes, projected, z, free)
         for e in range(len(us)):
             score[np.uint64(start + e)] = (z[0, e] + z[1, e]) * np.float32(0.5)
 
@@ -169,12 +183,18 @@ def _backward(
     dprojected: Array,
     partial: Array,
     dhead: Array,
-) -> tuple[np.int64, int]:
-    """Fill one tile with the gradients for P and Q. Returns its nodes' and edges' counts."""
-    half, zero, count, start = head.shape[1], splat(0), np.int64(0), 0
-    while start < len(u) and count + 2 * _BLOCK <= len(nodes):
+    sink: tuple[Array, ...],
+) -> None:
+    """Gather the gradients for P and Q in the ring, and `_flush` each row before it is freed."""
+    half, zero, free, flushed = head.shape[1], splat(0), np.int64(0), 0
+    for start in range(0, len(u) + _BLOCK, _BLOCK):  # one more turn empties the ring
+        if free + _FREE > len(nodes) or start >= len(u):
+            free, flushed = np.int64(0), 0
+        while flushed < (free + _FREE if start < len(u) else len(nodes)):
+            _flush(x, nodes[flushed : flushed + _BLOCK], dprojected[flushed:], *sink)
+            flushed += _BLOCK
         us, vs = u[start : start + _BLOCK], v[start : start + _BLOCK]
-        count = _score_block(x, us, vs, layer, head, bias, slot, nodes, projected, z, count)
+        free = _score_block(x, us, vs, layer, head, bias, slot, nodes, projected, z, free)
         for e in range(len(us)):
             i, j = slot[np.uint64(us[e])], slot[np.uint64(vs[e])]
             share = grad[np.uint64(start + e)] * np.float32(0.5)
@@ -197,8 +217,6 @@ def _backward(
         for h in range(half):
             dhead[h] += partial[0, h]
             partial[0, h] = 0
-        start += len(us)
-    return count, start
 
 
 @kernel
@@ -211,26 +229,38 @@ def _flush(
     block_dlayer: Array,
     block_dx: Array,
     dx: Array,
+    spill: Array,
+    bounds: Array,
     dlayer: Array,
 ) -> None:
-    """Turn a tile's gradients for P and Q into those for `x` and the layer, and clear them."""
-    channels, zero = x.shape[1], splat(0)
+    """Turn some rows' gradients for P and Q into those for `x` and the layer, and free the rows.
+
+    `bounds` holds the span of the nodes to write in `dx`, and of those written in `spill`.
+    """
+    channels, count = x.shape[1], 0
+    while count < len(nodes) and nodes[count] >= 0:
+        count += 1
+    if count == 0:
+        return
     rows = np.arange(max(_BLOCK, channels + 1))
-    for start in range(0, len(nodes), _BLOCK):
-        block = nodes[start : start + _BLOCK]
-        count = len(block)
-        affine(dprojected[start:], rows[:count], back[:-1], back[-1:], NO_FLOOR, block_dx)
-        for r in range(count):
-            node = np.uint64(block[r])
-            for k in range(channels):
-                dx[node, k] += block_dx[r, k]
-            for k in range(channels):  # the last column stays 1, and gives the bias's gradient
-                block_x[r, k] = x[node, k]
-        block_dprojected, no_bias = dprojected[start : start + count], dprojected[-1:]
-        affine(block_x.T, rows[: channels + 1], block_dprojected, no_bias, NO_FLOOR, block_dlayer)
-        for k in range(channels + 1):
-            for h in range(dlayer.shape[1]):
-                dlayer[k, h] += block_dlayer[k, h]
-        for r in range(start, start + count):
-            for h in range(0, dprojected.shape[1], LANES):
-                store(dprojected, r, h, zero)
+    affine(dprojected, rows[:count], back[:-1], back[-1:], NO_FLOOR, block_dx)
+    for r in range(count):
+        node, nodes[r] = nodes[r], -1
+        own = bounds[0] <= node < bounds[1]
+        if not own:
+            bounds[2], bounds[3] = min(bounds[2], node), max(bounds[3], node + 1)
+        for k in range(0, channels, LANES):
+            if own:
+                store_some(dx, node, k, load_some(dx, node, k) + load(block_dx, r, k))
+            else:
+                store_some(spill, node, k, load_some(spill, node, k) + load(block_dx, r, k))
+            store(block_x, r, k, load_some(x, node, k))
+        block_x[r, channels] = 1  # gives the bias's gradient
+    no_bias = dprojected[-1:]
+    affine(block_x.T, rows[: channels + 1], dprojected[:count], no_bias, NO_FLOOR, block_dlayer)
+    for k in range(channels + 1):
+        for h in range(dlayer.shape[1]):
+            dlayer[k, h] += block_dlayer[k, h]
+    for r in range(count):
+        for h in range(0, dprojected.shape[1], LANES):
+            store(dprojected, r, h, splat(0))

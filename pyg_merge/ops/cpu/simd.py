@@ -1,4 +1,4 @@
-"""A float32 vector type for Numba kernels.
+"""Vector types for Numba kernels.
 
 LLVM does not keep a block of sums in registers from plain loops, and BLAS rounds a row by its
 position, which breaks ties between equal nodes. These vectors do neither. LLVM maps them to
@@ -19,16 +19,20 @@ _FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else 
 LANES = 32 if "+avx512f" in _FEATURES else 16
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
 
 
 class VectorType(types.Type):
-    def __init__(self) -> None:
-        super().__init__(name="pyg_merge_vector")
+    pass
 
 
-Vector = VectorType()
-register_model(VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
+Vector, Wide = VectorType("pyg_merge_float32"), VectorType("pyg_merge_float64")
+register_model(VectorType)(
+    lambda manager, kind: models.PrimitiveModel(
+        manager, kind, _FLOATS if kind == Vector else _DOUBLES
+    )
+)
 
 
 def padded(count: int) -> int:
@@ -54,6 +58,25 @@ def _shuffle(builder: Any, vector: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(vector, vector, mask)
 
 
+def _splat(builder: Any, value: Any) -> Any:
+    empty = ir.VectorType(value.type, LANES)(None)
+    return _shuffle(builder, builder.insert_element(empty, value, ir.IntType(32)(0)), [0] * LANES)
+
+
+def _within_row(context: Any, builder: Any, signature: Any, args: Any) -> tuple[Any, ...]:
+    """The address, alignment and mask for LLVM's masked loads and stores."""
+    shape = context.make_array(signature.args[0])(context, builder, args[0]).shape
+    left = builder.trunc(builder.sub(builder.extract_value(shape, 1), args[2]), ir.IntType(32))
+    mask = builder.icmp_signed("<", _INTEGERS(list(range(LANES))), _splat(builder, left))
+    return _address(context, builder, signature, args), ir.IntType(32)(4), mask
+
+
+def _masked(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    name = f"llvm.masked.{name}.v{LANES}f32.p0"
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+
 @intrinsic
 def load(typing: Any, matrix: Any, row: Any, column: Any) -> Any:
     """matrix[row, column : column + LANES]"""
@@ -75,12 +98,60 @@ def store(typing: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def load_some(typing: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """`load`, with zeros past the end of the row."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        place = _within_row(context, builder, signature, args)
+        return _masked(builder, "load", _FLOATS, *place, _FLOATS(None))
+
+    return Vector(matrix, types.intp, types.intp), emit
+
+
+@intrinsic
+def store_some(typing: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Any:
+    """`store`, up to the end of the row."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        place = _within_row(context, builder, signature, args)
+        _masked(builder, "store", ir.VoidType(), args[3], *place)
+
+    return types.void(matrix, types.intp, types.intp, Vector), emit
+
+
+@intrinsic
+def wide_zeros(typing: Any) -> Any:
+    """A float64 vector of zeros."""
+    return Wide(), lambda *_: _DOUBLES(None)
+
+
+@intrinsic
+def add_wide(typing: Any, vector: Any, factor: Any, sums: Any) -> Any:
+    """vector·factor + sums, in float64."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        term = builder.fmul(builder.fpext(args[0], _DOUBLES), _splat(builder, args[1]))
+        return builder.fadd(term, args[2])
+
+    return Wide(Vector, types.float64, Wide), emit
+
+
+@intrinsic
+def narrow(typing: Any, sums: Any, factor: Any) -> Any:
+    """sums·factor, rounded to float32."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.fptrunc(builder.fmul(args[0], _splat(builder, args[1])), _FLOATS)
+
+    return Vector(Wide, types.float64), emit
+
+
+@intrinsic
 def splat(typing: Any, value: Any) -> Any:
     """The value in every lane."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector = builder.insert_element(_FLOATS(None), args[0], ir.IntType(32)(0))
-        return _shuffle(builder, vector, [0] * LANES)
+        return _splat(builder, args[0])
 
     return Vector(types.float32), emit
 

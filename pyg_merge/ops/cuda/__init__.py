@@ -1,21 +1,43 @@
 """Triton forms of the primitives. `..reference` documents each one."""
 
-from .closure import closure
+from .boundary_scores import boundary_scores
+from .closure import closure, closure_backward
 from .components import components
-from .max_times import max_times
-from .means import segment_mean
+from .edges import overlap, quotient
+from .matrices import pair_matrix, pair_matrix_backward, symmetrize, symmetrize_backward
+from .max_times import max_times, max_times_backward
+from .means import neighbor_mean, neighbor_mean_backward, segment_mean, segment_mean_backward
 from .pair_scores import pair_scores, pair_scores_backward
 from .selection import select_edges
 
-UNORDERED = (pair_scores_backward, segment_mean)
+UNORDERED = (
+    closure_backward,
+    max_times_backward,
+    neighbor_mean,
+    neighbor_mean_backward,
+    pair_scores_backward,
+    segment_mean,
+)
 """The forms that add floats atomically, so that their rounding can change from run to run."""
 
 __all__ = [
+    "boundary_scores",
     "closure",
+    "closure_backward",
     "components",
     "max_times",
+    "max_times_backward",
+    "neighbor_mean",
+    "neighbor_mean_backward",
+    "overlap",
+    "pair_matrix",
+    "pair_matrix_backward",
     "pair_scores",
     "pair_scores_backward",
+    "quotient",
     "segment_mean",
+    "segment_mean_backward",
     "select_edges",
+    "symmetrize",
+    "symmetrize_backward",
 ]

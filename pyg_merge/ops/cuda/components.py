@@ -3,6 +3,11 @@
 Of two roots, the one whose id hashes higher goes under the other. That is linking in a random
 order, which keeps trees O(log N) deep, where linking by id would turn a path into one chain.
 Races decide which trees form, but never the result, which names a component by its first node.
+
+The state is four int32 rows with an entry per node, coded so that all start at 0: the node XOR its
+parent; 1 if it is a first node; for a root, N minus the first node of its tree; and its root.
+Kernels take one item per thread. With fewer, several threads would hold the same item, and could
+disagree about a parent that is changing.
 """
 
 import torch
@@ -10,81 +15,89 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .runtime import ends, launch, span
-
-# One item per thread. With fewer, several threads would hold the same item, and could disagree
-# about a parent that is changing.
-_WARPS = 4
-_ITEMS = 32 * _WARPS
+from .runtime import THREADS, any_of, ends, launch_over, span
 
 
-def components(pairs: Tensor, edges: Tensor, num_nodes: int) -> tuple[Tensor, Tensor]:
-    parent = torch.arange(num_nodes, dtype=torch.int32, device=pairs.device)
-    first, leader = parent.clone(), torch.empty_like(parent)
-    is_first = torch.empty_like(parent, dtype=torch.bool)
-    for kernel, count, *arguments in (
-        (_unite, len(edges), parent, pairs, edges, pairs.size(1), num_nodes),
-        (_elect, num_nodes, parent, first, leader),
-        (_follow, num_nodes, first, leader, is_first),
-    ):
-        launch(kernel, (triton.cdiv(count, _ITEMS),), *arguments, count, _ITEMS, num_warps=_WARPS)
-    return is_first.cumsum(0).sub_(1).index_select(0, leader), is_first.nonzero().squeeze(1)
+def components(pairs: Tensor, chosen: Tensor | None, num_nodes: int) -> tuple[Tensor, Tensor]:
+    state = pairs.new_zeros(4, num_nodes, dtype=torch.int32)
+    launch_over(pairs.size(1), THREADS, _unite, state, pairs, chosen, num_nodes)
+    launch_over(num_nodes, THREADS, _elect, state)
+    rank = state[1].cumsum(0, dtype=torch.int32)
+    cluster, first = pairs.new_empty(num_nodes), pairs.new_empty(num_nodes and int(rank[-1]))
+    launch_over(num_nodes, THREADS, _number, state, rank, cluster, first)
+    return cluster, first
 
 
-@triton.jit(do_not_specialize=["num_pairs", "num_nodes", "count"])
+@triton.jit(do_not_specialize=["num_nodes", "count"])
 def _unite(
-    parent: tl.tensor,
+    links: tl.tensor,
     pairs: tl.tensor,
-    edges: tl.tensor,
-    num_pairs: tl.tensor,
+    chosen: tl.tensor,
     num_nodes: tl.tensor,
     count: tl.tensor,
     ITEMS: tl.constexpr,
 ) -> None:
-    item, real = span(count, ITEMS)
-    u, v = ends(pairs, num_pairs, tl.load(edges + item, real, other=0), real)
+    edge, live = span(count, ITEMS)
+    if chosen is not None:
+        live &= tl.load(chosen + edge, live, other=0) != 0
+    u, v = ends(pairs, count, edge, live)
     a, b = u.to(tl.int32), v.to(tl.int32)
-    spare = item.to(tl.int32) % num_nodes
-    while _any(a != b):
-        a, b = _root(parent, a), _root(parent, b)
+    spare = edge.to(tl.int32) % num_nodes
+    while any_of(a != b):
+        apart = a != b
+        a, b = _root(links, a, apart), _root(links, b, apart)
         apart, a_goes = a != b, _hash(a) > _hash(b)
         child, b = tl.where(a_goes, a, b), tl.where(a_goes, b, a)
         # A swap takes no mask, so a finished item tries one that must fail, away from its root.
-        place, expected = tl.where(apart, child, spare), tl.where(apart, child, -1)
-        found = tl.atomic_cas(parent + place, expected, b, sem="relaxed")
-        a = tl.where(apart & (found != child), found, b)
+        place, expected = tl.where(apart, child, spare), tl.where(apart, 0, -1)
+        found = tl.atomic_cas(links + place, expected, child ^ b, sem="relaxed")
+        a = tl.where(apart & (found != 0), child ^ found, b)
 
 
 @triton.jit(do_not_specialize=["count"])
-def _elect(
-    parent: tl.tensor, first: tl.tensor, roots: tl.tensor, count: tl.tensor, ITEMS: tl.constexpr
-) -> None:
-    """Write each node's root, and each root's first node."""
-    item, real = span(count, ITEMS)
-    node = tl.where(real, item, 0).to(tl.int32)
-    root = _root(parent, node)
-    tl.store(roots + item, root, real)
-    earlier = node < tl.load(first + root, volatile=True)  # spares a large tree most of the queue
-    tl.atomic_min(first + root, node, earlier, sem="relaxed")
-
-
-@triton.jit(do_not_specialize=["count"])
-def _follow(
-    first: tl.tensor, roots: tl.tensor, is_first: tl.tensor, count: tl.tensor, ITEMS: tl.constexpr
-) -> None:
-    """Replace each node's root by that root's first node."""
+def _elect(state: tl.tensor, count: tl.tensor, ITEMS: tl.constexpr) -> None:
+    """Find each node's root, and each root's first node."""
     node, real = span(count, ITEMS)
-    leader = tl.load(first + tl.load(roots + node, real, other=0))
-    tl.store(roots + node, leader, real)
-    tl.store(is_first + node, leader == node, real)
+    is_first, leads, roots = _rows(state, count)
+    root = _root(state, node.to(tl.int32), real)
+    tl.store(roots + node, root, real)
+    lead = (count - node).to(tl.int32)
+    ahead = real & (lead > tl.load(leads + root, real, volatile=True))  # spares most the queue
+    beaten = tl.atomic_max(leads + root, lead, ahead, sem="relaxed")
+    ahead &= lead > beaten
+    tl.atomic_add(is_first + node, 1, ahead, sem="relaxed")
+    tl.atomic_add(is_first + count - beaten, -1, ahead & (beaten > 0), sem="relaxed")
+
+
+@triton.jit(do_not_specialize=["count"])
+def _number(
+    state: tl.tensor,
+    rank: tl.tensor,
+    cluster: tl.tensor,
+    first: tl.tensor,
+    count: tl.tensor,
+    ITEMS: tl.constexpr,
+) -> None:
+    node, real = span(count, ITEMS)
+    _, leads, roots = _rows(state, count)
+    leader = count - tl.load(leads + tl.load(roots + node, real, other=0), real, other=1)
+    number = tl.load(rank + leader) - 1
+    tl.store(cluster + node, number, real)
+    tl.store(first + number, node, real & (leader == node))
 
 
 @triton.jit
-def _root(parent: tl.tensor, node: tl.tensor) -> tl.tensor:
-    above = tl.load(parent + node, volatile=True)
-    while _any(above != node):
-        node = above
-        above = tl.load(parent + node, volatile=True)
+def _rows(state: tl.tensor, count: tl.tensor) -> tuple[tl.tensor, ...]:
+    second = state + count
+    return second, second + count, second + count + count
+
+
+@triton.jit
+def _root(links: tl.tensor, node: tl.tensor, wanted: tl.tensor) -> tl.tensor:
+    link = tl.load(links + node, wanted, other=0, volatile=True)
+    while any_of(link != 0):
+        node ^= link
+        link = tl.load(links + node, link != 0, other=0, volatile=True)
     return node
 
 
@@ -94,8 +107,3 @@ def _hash(node: tl.tensor) -> tl.tensor:
     bits = node.to(tl.uint32, bitcast=True) * 0x2C1B3C6D
     bits = (bits ^ (bits >> 15)) * 0x297A2D39
     return bits ^ (bits >> 15)
-
-
-@triton.jit
-def _any(flags: tl.tensor) -> tl.tensor:
-    return tl.max(flags.to(tl.int32), 0) > 0

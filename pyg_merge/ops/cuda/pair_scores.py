@@ -1,5 +1,6 @@
 """The paper's scorer: project each node once, and fuse the rest per edge.
 
+Read as [2H, D], w0 gives each hidden unit's terms for the first and the second end, side by side.
 Equal rows must get equal scores wherever they stand. So the projection is our own product, which
 sums every row in one order and never uses TF32.
 """
@@ -9,7 +10,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .runtime import ends, launch, span
+from .runtime import any_of, blocks, ends, launch, launch_over, relu, sigmoid, span
 
 _NODES, _COLUMNS, _DEPTH = 64, 64, 16  # a tile of the projection
 _EDGES, _UNITS = 32, 64  # a tile of the hidden layer
@@ -17,11 +18,9 @@ _EDGES, _UNITS = 32, 64  # a tile of the hidden layer
 
 def pair_scores(x: Tensor, pairs: Tensor, weights: list[Tensor]) -> Tensor:
     w0, b0, w1, b1 = weights
-    count = pairs.size(1)
-    score = x.new_empty(count)
-    arguments = _project(x, _side_by_side(w0), b0), pairs, w1, b1, score, count, len(w0)
-    grid = (triton.cdiv(count, _EDGES),)
-    launch(_forward, grid, *arguments, _EDGES, _UNITS)
+    score = x.new_empty(pairs.size(1))
+    arguments = _project(x, w0, b0), pairs, w1, b1, score, w0.size(0), _UNITS
+    launch_over(pairs.size(1), _EDGES, _forward, *arguments)
     return score
 
 
@@ -29,26 +28,20 @@ def pair_scores_backward(
     grad: Tensor, x: Tensor, pairs: Tensor, weights: list[Tensor]
 ) -> list[Tensor]:
     w0, b0, w1, b1 = weights
-    count, hidden, weight = pairs.size(1), len(w0), _side_by_side(w0)
-    projected = _project(x, weight, b0)
-    grid = triton.cdiv(count, _EDGES), 2
-    dprojected, dhead = torch.zeros_like(projected), x.new_empty(*grid, hidden + 1)
-    arguments = projected, pairs, w1, b1, grad, dprojected, dhead, count, hidden
-    launch(_backward, grid, *arguments, _EDGES, _UNITS)
-    dw0 = torch.cat((dprojected.T @ x).tensor_split(2), dim=1)
-    dw1, db1 = (part.sum((0, 1)) for part in dhead.split(hidden, dim=2))
-    return [dprojected @ weight.T, dw0, dprojected[:, :hidden].sum(0), dw1[None], db1]
+    hidden, projected = w0.size(0), _project(x, w0, b0)
+    dprojected, drest = torch.zeros_like(projected), x.new_zeros(2 * hidden + 1, dtype=torch.double)
+    arguments = projected, pairs, w1, b1, grad, dprojected, drest, hidden, _UNITS
+    launch_over(pairs.size(1), _EDGES, _backward, *arguments)
+    db0, dw1, db1 = (part.float() for part in drest.split(hidden))
+    dx = dprojected @ w0.reshape(2 * hidden, -1)
+    return [dx, (dprojected.T @ x).view(w0.shape), db0, dw1[None], db1]
 
 
-def _side_by_side(w0: Tensor) -> Tensor:
-    """The [D, 2H] matrix that gives a node's terms as the first and as the second of a pair."""
-    return torch.cat(w0.T.tensor_split(2), dim=1)
-
-
-def _project(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    out = x.new_empty(len(x), weight.size(1))
-    grid = triton.cdiv(len(x), _NODES), triton.cdiv(weight.size(1), _COLUMNS)
-    launch(_linear, grid, x, weight, bias, out, *x.shape, len(bias), _NODES, _COLUMNS, _DEPTH)
+def _project(x: Tensor, w0: Tensor, b0: Tensor) -> Tensor:
+    (nodes, channels), width = x.shape, 2 * w0.size(0)
+    out = x.new_empty(nodes, width)
+    grid = blocks(nodes, _NODES), blocks(width, _COLUMNS)
+    launch(_linear, grid, x, w0, b0, out, nodes, channels, width, _NODES, _COLUMNS, _DEPTH)
     return out
 
 
@@ -60,7 +53,7 @@ def _linear(
     out: tl.tensor,
     count: tl.tensor,
     channels: tl.tensor,
-    hidden: tl.tensor,
+    width: tl.tensor,
     NODES: tl.constexpr,
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
@@ -68,15 +61,14 @@ def _linear(
     node, real = span(count, NODES)
     node, real = node[:, None], real[:, None]
     column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    width = 2 * hidden
     total = tl.zeros([NODES, COLUMNS], tl.float32)
     for start in range(0, channels, DEPTH):
         k = start + tl.arange(0, DEPTH)
         left = tl.load(x + node * channels + k[None, :], real & (k[None, :] < channels), other=0)
         inside = (k[:, None] < channels) & (column < width)
-        right = tl.load(weight + k[:, None] * width + column, inside, other=0)
+        right = tl.load(weight + column * channels + k[:, None], inside, other=0)
         total = tl.dot(left, right, total, input_precision="ieee")
-    total += tl.load(bias + column, column < hidden, other=0)
+    total += tl.load(bias + column // 2, (column < width) & (column % 2 == 0), other=0)
     tl.store(out + node * width + column, total, real & (column < width))
 
 
@@ -87,15 +79,14 @@ def _forward(
     w1: tl.tensor,
     b1: tl.tensor,
     score: tl.tensor,
-    count: tl.tensor,
-    hidden: tl.tensor,
-    EDGES: tl.constexpr,
+    hidden: tl.constexpr,
     UNITS: tl.constexpr,
+    count: tl.tensor,
+    EDGES: tl.constexpr,
 ) -> None:
     edge, real = span(count, EDGES)
     u, v = ends(pairs, count, edge, real)
-    there = _one_way(projected, u, v, w1, b1, hidden, UNITS)
-    back = _one_way(projected, v, u, w1, b1, hidden, UNITS)
+    there, back = _both_ways(projected, u, v, w1, b1, hidden, UNITS)
     tl.store(score + edge, (there + back) * 0.5, real)
 
 
@@ -107,61 +98,72 @@ def _backward(
     b1: tl.tensor,
     grad: tl.tensor,
     dprojected: tl.tensor,
-    dhead: tl.tensor,
-    count: tl.tensor,
-    hidden: tl.tensor,
-    EDGES: tl.constexpr,
+    drest: tl.tensor,
+    hidden: tl.constexpr,
     UNITS: tl.constexpr,
+    count: tl.tensor,
+    EDGES: tl.constexpr,
 ) -> None:
-    """Take some edges in one order. Their share of the gradients of w1 and b1 goes in `dhead`."""
+    """`drest` holds the gradients of b0, w1 and b1, end to end."""
     edge, real = span(count, EDGES)
-    u, v = ends(pairs, count, edge, real)
-    reverse = tl.program_id(1)
-    i, j = tl.where(reverse == 1, v, u), tl.where(reverse == 1, u, v)
-    score = _one_way(projected, i, j, w1, b1, hidden, UNITS)
-    dlogit = tl.load(grad + edge, real, other=0) * 0.5 * score * (1 - score)
-    share = dhead + (tl.program_id(0).to(tl.int64) * 2 + reverse) * (hidden + 1)
-    tl.store(share + hidden, tl.sum(dlogit, 0))
-    for start in range(0, hidden, UNITS):
-        unit = start + tl.arange(0, UNITS)
-        active, weight, first, second = _hidden(projected, i, j, w1, unit, hidden)
-        tl.store(share + unit, tl.sum(active * dlogit[:, None], 0), unit < hidden)
-        delta = tl.where(active > 0, dlogit[:, None] * weight, 0.0)
-        inside = real[:, None] & (unit < hidden)[None, :]
-        tl.atomic_add(dprojected + first, delta, inside, sem="relaxed")
-        tl.atomic_add(dprojected + second, delta, inside, sem="relaxed")
+    share = tl.load(grad + edge, real, other=0) * 0.5
+    if any_of(share != 0):  # a closure passes gradients to N - 1 pairs only
+        u, v = ends(pairs, count, edge, real)
+        there, back = _both_ways(projected, u, v, w1, b1, hidden, UNITS)
+        dthere, dback = share * there * (1 - there), share * back * (1 - back)
+        _add(drest + 2 * hidden, tl.sum(dthere + dback, 0), None)
+        for start in range(0, hidden, UNITS):
+            a, b, weight = _hidden(projected, u, v, w1, start, hidden, UNITS)
+            da = tl.where(a > 0, dthere[:, None] * weight, 0.0)
+            db = tl.where(b > 0, dback[:, None] * weight, 0.0)
+            unit = start + tl.arange(0, UNITS)
+            _add(drest + unit, tl.sum(da + db, 0), unit < hidden)
+            dw1 = tl.sum(a * dthere[:, None] + b * dback[:, None], 0)
+            _add(drest + hidden + unit, dw1, unit < hidden)
+            column = 2 * start + tl.arange(0, 2 * UNITS)[None, :]
+            live = (share != 0)[:, None] & (column < 2 * hidden)
+            _add(dprojected + u[:, None] * 2 * hidden + column, tl.interleave(da, db), live)
+            _add(dprojected + v[:, None] * 2 * hidden + column, tl.interleave(db, da), live)
 
 
 @triton.jit
-def _one_way(
+def _add(place: tl.tensor, value: tl.tensor, mask: tl.tensor) -> tl.tensor:
+    return tl.atomic_add(place, value.to(place.dtype.element_ty), mask, sem="relaxed")
+
+
+@triton.jit
+def _both_ways(
     projected: tl.tensor,
-    i: tl.tensor,
-    j: tl.tensor,
+    u: tl.tensor,
+    v: tl.tensor,
     w1: tl.tensor,
     b1: tl.tensor,
-    hidden: tl.tensor,
+    hidden: tl.constexpr,
     UNITS: tl.constexpr,
-) -> tl.tensor:
-    terms = tl.zeros([i.shape[0], UNITS], tl.float32)
+) -> tuple[tl.tensor, tl.tensor]:
+    there = tl.zeros([u.shape[0], UNITS], tl.float32)
+    back = tl.zeros([u.shape[0], UNITS], tl.float32)
     for start in range(0, hidden, UNITS):
-        active, weight, _, _ = _hidden(projected, i, j, w1, start + tl.arange(0, UNITS), hidden)
-        terms += active * weight
-    return tl.div_rn(1.0, 1 + tl.exp(-tl.sum(terms, 1) - tl.load(b1)))
+        a, b, weight = _hidden(projected, u, v, w1, start, hidden, UNITS)
+        there, back = there + a * weight, back + b * weight
+    return sigmoid(tl.sum(there, 1) + tl.load(b1)), sigmoid(tl.sum(back, 1) + tl.load(b1))
 
 
 @triton.jit
 def _hidden(
     projected: tl.tensor,
-    i: tl.tensor,
-    j: tl.tensor,
+    u: tl.tensor,
+    v: tl.tensor,
     w1: tl.tensor,
-    unit: tl.tensor,
-    hidden: tl.tensor,
+    start: tl.tensor,
+    hidden: tl.constexpr,
+    UNITS: tl.constexpr,
 ) -> tuple[tl.tensor, ...]:
-    """Some hidden units of each pair, their weights, and the places of their two terms."""
-    real = (unit < hidden)[None, :]
-    first = (2 * i * hidden)[:, None] + unit[None, :]
-    second = ((2 * j + 1) * hidden)[:, None] + unit[None, :]
-    total = tl.load(projected + first, real, other=0) + tl.load(projected + second, real, other=0)
-    active = tl.where(total < 0, 0.0, total)  # unlike `maximum`, this keeps a NaN
-    return active, tl.load(w1 + unit[None, :], real, other=0), first, second
+    """Some hidden units of each pair, in one order and in the other, and their weights."""
+    column, unit = 2 * start + tl.arange(0, 2 * UNITS)[None, :], start + tl.arange(0, UNITS)
+    of_u = tl.load(projected + u[:, None] * 2 * hidden + column, column < 2 * hidden, other=0)
+    of_v = tl.load(projected + v[:, None] * 2 * hidden + column, column < 2 * hidden, other=0)
+    u_first, u_second = tl.split(of_u.reshape(u.shape[0], UNITS, 2))
+    v_first, v_second = tl.split(of_v.reshape(u.shape[0], UNITS, 2))
+    weight = tl.load(w1 + unit, unit < hidden, other=0)[None, :]
+    return relu(u_first + v_second), relu(v_first + u_second), weight

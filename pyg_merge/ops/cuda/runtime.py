@@ -1,9 +1,11 @@
 """Launching kernels, and what they have in common.
 
-Kernels list their counts of nodes and edges under `do_not_specialize`, or Triton would compile
-again for a count of 1 and for a multiple of 16.
+On all but the largest graphs the host's launches take longer than the GPU's work, so forms launch
+little and keep their scratch in one allocation. Kernels list their counts of nodes and edges under
+`do_not_specialize`, or Triton would compile again for a count of 1 and for a multiple of 16.
 """
 
+import os
 from typing import Any
 
 import torch
@@ -11,18 +13,37 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+THREADS = 128
+"""The threads of a program, unless its launch gives `num_warps`."""
+
+
+def check_support(device: torch.device) -> None:
+    """Raise an error that says why, if the kernels cannot run on a device."""
+    if torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0):
+        raise RuntimeError("the kernels need an NVIDIA GPU of compute capability 8.0 or more")
+    triton.runtime.driver.active.get_current_target()  # builds Triton's C launcher
+
+
+def blocks(count: int, size: int) -> int:
+    return -(-count // size)
+
 
 def launch(kernel: Any, grid: tuple[int, ...], first: Tensor, *rest: Any, **options: Any) -> None:
     """Run a kernel on the device of `first`. The tensors that it writes must be contiguous.
 
     The compiler may not fuse multiplies with adds: it could do so for some rows and not others.
     """
-    if not (first.is_cuda or triton.knobs.runtime.interpret):
+    if not (first.is_cuda or os.environ.get("TRITON_INTERPRET") == "1"):
         raise RuntimeError("Triton runs on the CPU only if Python starts with TRITON_INTERPRET=1")
     if all(grid):
-        args = (arg.contiguous() if isinstance(arg, Tensor) else arg for arg in (first, *rest))
-        with torch.cuda.device_of(first):
+        args = [arg.contiguous() if isinstance(arg, Tensor) else arg for arg in (first, *rest)]
+        with torch.cuda.device(first.get_device()):
             kernel[grid](*args, enable_fp_fusion=False, **options)
+
+
+def launch_over(count: int, size: int, kernel: Any, *args: Any) -> None:
+    """Run a kernel on `count` items, `size` to a program. It takes both as its last arguments."""
+    launch(kernel, (blocks(count, size),), *args, count, size)
 
 
 @triton.jit
@@ -38,3 +59,18 @@ def ends(
 ) -> tuple[tl.tensor, tl.tensor]:
     """The nodes in the columns `edge` of `pairs` [2, count], or node 0 where not `real`."""
     return tl.load(pairs + edge, real, other=0), tl.load(pairs + count + edge, real, other=0)
+
+
+@triton.jit
+def any_of(flags: tl.tensor) -> tl.tensor:
+    return tl.max(flags.to(tl.int32), 0) > 0
+
+
+@triton.jit
+def relu(value: tl.tensor) -> tl.tensor:
+    return tl.where(value < 0, 0.0, value)  # unlike `maximum`, this keeps a NaN
+
+
+@triton.jit
+def sigmoid(logit: tl.tensor) -> tl.tensor:
+    return tl.div_rn(1.0, 1 + tl.exp(-logit))

@@ -5,33 +5,32 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .runtime import ends, launch, span
+from .runtime import ends, launch_over, span
 
 _EDGES = 512
 
 
 def select_edges(
-    score: Tensor, pairs: Tensor, num_nodes: int, threshold: float, best_only: bool
+    score: Tensor, pairs: Tensor, size: Tensor, threshold: float, by_smaller: bool
 ) -> Tensor:
-    chosen = score > threshold
-    if best_only:
-        best, count = score.new_zeros(num_nodes), len(score)
-        arguments = score, pairs, chosen, best.view(torch.int32), count
-        for kernel in (_raise_best, _keep_best):
-            launch(kernel, (triton.cdiv(count, _EDGES),), *arguments, _EDGES)
-    return chosen.nonzero().squeeze(1)
+    count, best = score.size(0), size.new_zeros(size.shape, dtype=torch.int32)
+    chosen = score.new_empty(count, dtype=torch.bool)
+    shared = score, pairs, best, float(threshold)
+    launch_over(count, _EDGES, _raise_best, *shared)
+    launch_over(count, _EDGES, _keep_best, *shared, size if by_smaller else None, chosen)
+    return chosen
 
 
 @triton.jit(do_not_specialize=["count"])
 def _raise_best(
     score: tl.tensor,
     pairs: tl.tensor,
-    chosen: tl.tensor,
     best: tl.tensor,
+    threshold: tl.tensor,
     count: tl.tensor,
     EDGES: tl.constexpr,
 ) -> None:
-    _, live, bits, u, v = _candidates(score, pairs, chosen, count, EDGES)
+    live, bits, u, v = _candidates(score, pairs, threshold, count, EDGES)
     tl.atomic_max(best + u, bits, live, sem="relaxed")
     tl.atomic_max(best + v, bits, live, sem="relaxed")
 
@@ -40,22 +39,28 @@ def _raise_best(
 def _keep_best(
     score: tl.tensor,
     pairs: tl.tensor,
-    chosen: tl.tensor,
     best: tl.tensor,
+    threshold: tl.tensor,
+    size: tl.tensor,
+    chosen: tl.tensor,
     count: tl.tensor,
     EDGES: tl.constexpr,
 ) -> None:
-    edge, live, bits, u, v = _candidates(score, pairs, chosen, count, EDGES)
-    tl.store(chosen + edge, bits == tl.minimum(tl.load(best + u), tl.load(best + v)), live)
+    live, bits, u, v = _candidates(score, pairs, threshold, count, EDGES)
+    for_u, for_v = bits == tl.load(best + u), bits == tl.load(best + v)
+    if size is not None:
+        excess = tl.load(size + u) - tl.load(size + v)
+        for_u, for_v = for_u & (excess <= 0), for_v & (excess >= 0)
+    edge, real = span(count, EDGES)
+    tl.store(chosen + edge, live & (for_u | for_v), real)
 
 
 @triton.jit
 def _candidates(
-    score: tl.tensor, pairs: tl.tensor, chosen: tl.tensor, count: tl.tensor, EDGES: tl.constexpr
+    score: tl.tensor, pairs: tl.tensor, threshold: tl.tensor, count: tl.tensor, EDGES: tl.constexpr
 ) -> tuple[tl.tensor, ...]:
-    """Some edges, which are still chosen, their scores as ordered integers, and their ends."""
+    """For some edges: which pass the threshold, their scores as ordered integers, their ends."""
     edge, real = span(count, EDGES)
-    live = tl.load(chosen + edge, real, other=0) != 0
-    bits = tl.load(score + edge, real, other=0).to(tl.int32, bitcast=True) & 0x7FFFFFFF
+    value = tl.load(score + edge, real, other=0)
     u, v = ends(pairs, count, edge, real)
-    return edge, live, bits, u, v
+    return real & (value > threshold), value.to(tl.int32, bitcast=True) & 0x7FFFFFFF, u, v

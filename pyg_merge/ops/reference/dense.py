@@ -45,13 +45,14 @@ def closure(eq: Tensor, adj: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
 
 
 def closure_backward(
-    grad_eq: Tensor, grad_adj: Tensor, eq_source: Tensor, adj_source: Tensor
+    grad_eq: Tensor, grad_adj: Tensor | None, eq_source: Tensor, adj_source: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The gradients of `closure`: each entry's goes to its source."""
     batch, n, _ = grad_eq.shape
     out = grad_eq.new_zeros(batch, 2 * n * n)
     for grad, source in ((grad_eq, eq_source), (grad_adj, adj_source)):
-        out.scatter_add_(1, source.flatten(1).long(), grad.flatten(1))
+        if grad is not None:
+            out.scatter_add_(1, source.flatten(1).long(), grad.flatten(1))
     both = out.view(batch, 2, n, n)
     return both[:, 0].clone(), both[:, 1].clone()
 

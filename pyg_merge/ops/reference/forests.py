@@ -1,6 +1,6 @@
 """Choosing edges, and the components, forests and dendrograms that they form.
 
-`edges` is always a list of columns of `pairs`.
+`edges` is a list of columns of `pairs`, and `chosen` a mask on them.
 """
 
 import torch
@@ -8,15 +8,18 @@ from torch import Tensor
 
 
 def select_edges(
-    score: Tensor, pairs: Tensor, num_nodes: int, threshold: float, best_only: bool
+    score: Tensor, pairs: Tensor, size: Tensor, threshold: float, by_smaller: bool
 ) -> Tensor:
-    """The edges that score above `threshold` and, with `best_only`, highest for either end."""
-    chosen = score > threshold
-    if best_only:
-        best = score.new_zeros(num_nodes)
-        best.scatter_reduce_(0, pairs.flatten(), score.repeat(2), "amax")
-        chosen &= (best[pairs] == score).any(dim=0)
-    return chosen.nonzero().squeeze(1)
+    """Which edges score above `threshold` and highest for either end.
+
+    With `by_smaller`, that end's `size` may not exceed the other's.
+    """
+    best = torch.zeros_like(size, dtype=score.dtype)
+    best.scatter_reduce_(0, pairs.flatten(), score.repeat(2), "amax")
+    votes = best[pairs] == score
+    if by_smaller:
+        votes &= size[pairs] <= size[pairs].flip(0)
+    return (score > threshold) & votes.any(dim=0)
 
 
 def ranking(score: Tensor) -> Tensor:
@@ -24,9 +27,9 @@ def ranking(score: Tensor) -> Tensor:
     return score.argsort(descending=True, stable=True)
 
 
-def components(pairs: Tensor, edges: Tensor, num_nodes: int) -> tuple[Tensor, Tensor]:
-    """Each node's component under `edges`, and each component's first node, in rising order."""
-    root = _boruvka(pairs[:, edges], num_nodes)[0]
+def components(pairs: Tensor, chosen: Tensor | None, num_nodes: int) -> tuple[Tensor, Tensor]:
+    """Each node's component, and each one's first node, in rising order. None chooses all."""
+    root = _boruvka(pairs if chosen is None else pairs[:, chosen], num_nodes)[0]
     nodes = torch.arange(num_nodes, device=pairs.device)
     first = nodes.scatter_reduce(0, root, nodes, "amin")[root]
     is_first = first == nodes
@@ -47,7 +50,7 @@ def spanning_forest(pairs: Tensor, edges: Tensor, size: Tensor, max_size: int | 
         forest = spanning_forest(ends, open_edges, size, None)
         forest = forest[dendrogram(ends[:, forest], size)[1][len(size) :] <= max_size]
         taken.index_fill_(0, forest, True)
-        cluster, first = components(ends, forest, len(size))
+        cluster, first = components(ends[:, forest], None, len(size))
         ends, size = cluster[ends], size.new_zeros(len(first)).index_add_(0, cluster, size)
 
 
@@ -63,7 +66,7 @@ def dendrogram(forest: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
     for bit in reversed(range(max(count - 1, 0).bit_length())):
         block, later = turn >> (bit + 1), (turn >> bit) % 2 == 1
         keys, ends = (block * (num_nodes + count) + children).unique(return_inverse=True)
-        cluster, first = components(ends, turn[~later], len(keys))
+        cluster, first = components(ends, ~later, len(keys))
         own_size = torch.empty_like(keys).scatter_(0, ends.flatten(), sizes.flatten())
         total = torch.zeros_like(first).index_add_(0, cluster, own_size)
         made = torch.where(later, children, num_nodes + turn)
@@ -89,8 +92,10 @@ def _boruvka(pairs: Tensor, num_nodes: int) -> tuple[Tensor, Tensor]:
         u, v = parent[pairs]
         if turn > 0 and turn in (turns // 8, turns // 4, turns // 2) and torch.equal(u, v):
             break
-        offer, pick = edges.masked_fill(u == v, count), nodes.new_full((num_nodes + 1,), count)
-        pick.scatter_reduce_(0, u, offer, "amin").scatter_reduce_(0, v, offer, "amin")
+        inner, pick = u == v, nodes.new_full((num_nodes + 1,), count)
+        offer = edges.masked_fill(inner, count)
+        for end in (u, v):  # inner edges offer nothing, and would all queue at one root
+            pick.scatter_reduce_(0, torch.where(inner, pairs[0], end), offer, "amin")
         above = parent[parent]
         pick.index_fill_(0, above.where(above != parent, num_nodes), count)  # it has grandchildren
         pick = pick[:-1].masked_fill(parent != nodes, count)  # it is not a root

@@ -1,4 +1,4 @@
-"""Sums and means over groups and neighbours."""
+"""Means over groups and neighbours."""
 
 import torch
 from torch import Tensor
@@ -27,10 +27,25 @@ def segment_mean_backward(grad: Tensor, group: Tensor, weight: Tensor, total: Te
     return share.index_select(0, group + 1).mul_(weight[:, None])
 
 
-def neighbor_sum(x: Tensor, pairs: Tensor) -> Tensor:
-    """Each row of `x` plus the rows of its neighbours."""
-    out = x.to(widest(x), memory_format=torch.contiguous_format, copy=True)
+def neighbor_mean(x: Tensor, pairs: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """The weighted mean of each row of `x` and its neighbours' rows, and their total weight.
+
+    Weights are positive int64, and `pairs` is canonical.
+    """
+    total = _neighbor_sum(weight[:, None], pairs)
+    sums = _neighbor_sum(x.to(widest(x)) * weight[:, None], pairs)
+    return (sums / total).to(x.dtype).contiguous(), total[:, 0]
+
+
+def neighbor_mean_backward(grad: Tensor, pairs: Tensor, weight: Tensor, total: Tensor) -> Tensor:
+    """The gradient of `neighbor_mean` for `x`."""
+    sums = _neighbor_sum(grad.to(widest(grad)) / total[:, None], pairs)
+    return (sums * weight[:, None]).to(grad.dtype).contiguous()
+
+
+def _neighbor_sum(x: Tensor, pairs: Tensor) -> Tensor:
+    out = x.clone()
     for chunk in chunks(pairs.size(1), x.size(1), x.device):
         u, v = pairs[:, chunk]
-        out.index_add_(0, u, x[v].to(out.dtype)).index_add_(0, v, x[u].to(out.dtype))
-    return out.to(x.dtype)
+        out.index_add_(0, u, x[v]).index_add_(0, v, x[u])
+    return out
