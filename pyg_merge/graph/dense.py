@@ -103,14 +103,14 @@ def row_mean(weight: Tensor, x: Tensor) -> Tensor:
     return mean.to(x.dtype)
 
 
-def coalesce_exact(score: Tensor, adj: Tensor, eq: Tensor) -> tuple[Tensor, Tensor]:
+def coalesce_exact(eq: Tensor, adj: Tensor, score: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:
     """The new (eq, adj): the max-min closure of max(eq, min(score, adj)), and the quotient."""
-    return ops.closure(eq.maximum(score.minimum(adj)), adj)
+    return ops.closure(ops.raise_equality(eq, adj, score, pairs, False), adj)
 
 
-def coalesce_paper(score: Tensor, adj: Tensor, eq: Tensor) -> tuple[Tensor, Tensor]:
+def coalesce_paper(eq: Tensor, adj: Tensor, score: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:
     """The new (eq, adj) by the paper's equations 6, 1 and 2, with `adj` made symmetric."""
-    tentative = eq + (1 - eq) * (score * adj)
+    tentative = ops.raise_equality(eq, adj, score, pairs, True)
     eq = ops.max_times(tentative, tentative)
     adj = ops.max_times(eq, adj)
     return eq, adj.maximum(adj.mT)

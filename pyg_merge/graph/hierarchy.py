@@ -15,7 +15,7 @@ from .checks import as_ids, check_positive, check_threshold, require
 from .partition import Partition, take, where
 from .rounds import Agglomeration
 from .sparse import SparseInput
-from .steps import Step, anchored
+from .steps import Round, Step, anchored
 
 _DESCENT = 0.05  # how far the threshold falls in each round below the layer's own
 
@@ -55,10 +55,6 @@ class Hierarchy:
         edges, scores = _merges(steps + rule.run(merged, descent, None)[1])
         order = ops.ranking(scores)
         pairs = torch.stack([take(ends, take(edges, order)) for ends in graph.pairs])
-        # Only tied scores close cycles.
-        forest = ops.spanning_forest(pairs, origin[: len(order)], graph.size, None)
-        if len(forest) < len(order):
-            pairs, order = pairs[:, forest], order[forest]
         leaves = None if source.previous is None else source.previous.labels
         return cls(pairs, take(scores, order), graph.size, source.batch, leaves, threshold)
 
@@ -148,7 +144,7 @@ class Hierarchy:
 
 
 def _merges(steps: list[Step]) -> tuple[Tensor, Tensor]:
-    """The input edge behind every chosen edge, in turn, and its score after lowering."""
+    """The input edge behind every merge, in turn, and its score after lowering."""
     edges, scores, weakest = [], [], None
     cluster = steps[0].partition.cluster
     for step, anchor in anchored(steps, torch.arange(len(cluster), device=cluster.device)):
@@ -163,6 +159,22 @@ def _merges(steps: list[Step]) -> tuple[Tensor, Tensor]:
             score = score.minimum(take(own, u).minimum(take(own, v)))
         leader = take(take(anchor, step.partition.first), take(step.partition.cluster, u))
         weakest.scatter_reduce_(0, leader, score, "amin")
+        if len(chosen) > len(step.size) - step.partition.num_clusters:
+            kept = _forest(torch.stack([u, v]), score, step)
+            chosen, score = take(chosen, kept), take(score, kept)
         edges.append(take(step.origin, chosen))
         scores.append(score)
     return torch.cat(edges), torch.cat(scores)
+
+
+def _forest(pairs: Tensor, score: Tensor, step: Round) -> Tensor:
+    """Which of a round's chosen `pairs` to keep, so that the best close no cycle."""
+    cluster, first = step.partition
+    home = take(cluster, pairs[0])
+    cyclic = home.bincount(minlength=len(first)) >= cluster.bincount(minlength=len(first))
+    doubtful = take(cyclic, home)
+    edges = where(doubtful)
+    edges = take(edges, ops.ranking(take(score, edges)))
+    return where(
+        ~doubtful.index_fill_(0, ops.spanning_forest(pairs, edges, step.size, None), False)
+    )

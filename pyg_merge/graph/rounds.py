@@ -40,6 +40,8 @@ class Agglomeration:
         steps: list[Step] = []
         for threshold in thresholds[:-1]:
             steps.append(self._round(graph, threshold))
+            if graph.num_edges == 0:
+                return graph, steps
             graph = graph.contract(steps[-1].partition)
         budget = graph.num_nodes + 1 if rounds is None else rounds - len(steps)
         graph, last_steps, _ = self._converge(graph, thresholds[-1], budget, None)

@@ -103,10 +103,7 @@ class DenseMergeConv(Module):
         score = run_scorer(self.scorer, widen(x).flatten(0, 1)[real], ends, context)
         if self.threshold is not None:  # at a threshold of 1, not even a score of 1 merges
             score = score * (score.new_ones(()) > self.threshold)
-        scores = ops.pair_matrix(score, pairs, batch, n)
-        if every_pair and adj.requires_grad:  # the gradient at a missing edge is as on the CPU
-            scores = scores * (adj > 0)
-        new_eq, new_adj = _COALESCE[self.coalesce](scores, adj, known)
+        new_eq, new_adj = _COALESCE[self.coalesce](known, adj, score, pairs)
         if self.threshold is not None:
             new_eq, new_adj = (
                 dense.above(m, self.threshold).to(m.dtype) for m in (new_eq, new_adj)

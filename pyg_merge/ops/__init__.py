@@ -10,7 +10,7 @@ edge once, with the smaller node first, in sorted order.
 
 from .dense import closure, max_times
 from .dispatch import primitive
-from .matrices import dense_pairs, pair_matrix, symmetrize
+from .matrices import dense_pairs, raise_equality, symmetrize
 from .means import neighbor_mean, segment_mean
 from .reference import edges, forests
 from .scores import boundary_scores, pair_scores
@@ -35,9 +35,9 @@ __all__ = [
     "max_times",
     "neighbor_mean",
     "overlap",
-    "pair_matrix",
     "pair_scores",
     "quotient",
+    "raise_equality",
     "ranking",
     "segment_mean",
     "select_edges",

@@ -24,12 +24,14 @@ symmetrize = operator(
     gradient=lambda saved, grad: [_symmetrize_backward(grad, *saved)],
 )
 
-_pair_matrix_backward = operator(
-    matrices.pair_matrix_backward, lambda grad, pairs: grad.new_empty(pairs.size(1))
+_raise_equality_backward = operator(
+    matrices.raise_equality_backward, lambda grad, *args: tuple(map(like, args[:3]))
 )
-pair_matrix = operator(
-    matrices.pair_matrix,
-    fake=lambda value, pairs, batch, n: value.new_empty(batch, n, n),
-    save=lambda value, pairs, batch, n, output: [pairs],
-    gradient=lambda saved, grad: [_pair_matrix_backward(grad, *saved)],
+
+
+raise_equality = operator(
+    matrices.raise_equality,
+    fake=like,
+    save=lambda eq, adj, score, pairs, paper, output: (eq, adj, score, pairs, paper),
+    gradient=lambda saved, grad: _raise_equality_backward(grad, *saved),
 )

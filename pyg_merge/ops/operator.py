@@ -24,8 +24,8 @@ def operator(
 
     Args:
         fake: Takes the arguments, and returns empty results.
-        save: Takes the arguments and the result, and returns the tensors that `gradient` needs.
-        gradient: Takes those tensors and each result's gradient, which may be None if there are
+        save: Takes the arguments and the result, and returns the tensors, then the flags, to keep.
+        gradient: Takes those and each result's gradient, which may be None if there are
             several. Returns the gradients of the leading arguments.
     """
     run, name = primitive(reference), reference.__name__
@@ -35,12 +35,15 @@ def operator(
     if save is not None and gradient is not None:
 
         def setup(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-            ctx.save_for_backward(*save(*inputs, output))
+            kept = save(*inputs, output)
+            ctx.save_for_backward(*[value for value in kept if isinstance(value, Tensor)])
+            ctx.flags = [value for value in kept if not isinstance(value, Tensor)]
             ctx.set_materialize_grads(isinstance(output, Tensor))
             ctx.arguments = len(inputs)
 
         def backward(ctx: Any, *grads: Tensor | None) -> tuple[Any, ...]:
-            found = () if all(g is None for g in grads) else gradient(ctx.saved_tensors, *grads)
+            kept = *ctx.saved_tensors, *ctx.flags
+            found = () if all(g is None for g in grads) else gradient(kept, *grads)
             return *found, *[None] * (ctx.arguments - len(found))
 
         def forward(ctx: Any, args: Sequence[Any], *_: Any) -> Any:

@@ -39,7 +39,7 @@ def gpu_backend(request, use):
 
 @pytest.fixture
 def launches(monkeypatch, forms):
-    """The (function, arguments, options) of each kernel launched during the test."""
+    """The (function, arguments, options) of each distinct launch during the test."""
     kind, seen = type(forms.runtime.span), []
     run = kind.run
 
@@ -48,6 +48,7 @@ def launches(monkeypatch, forms):
         return run(kernel, *args, grid=grid, warmup=warmup, **options)
 
     monkeypatch.setattr(kind, "run", record)
+    monkeypatch.setattr(forms.runtime, "COMPILED", {})
     return seen
 
 

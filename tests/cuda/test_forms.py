@@ -144,8 +144,15 @@ def test_matrices_with_ties(forms, device, shape):
         assert_same(forms, matrices.symmetrize, matrix, mask)
     assert_same(forms, matrices.symmetrize_backward, grad, matrix)
     pairs = matrices.dense_pairs(matrix)
-    value = assert_same(forms, matrices.pair_matrix_backward, grad, pairs)
-    assert_same(forms, matrices.pair_matrix, value, pairs, *shape[:2])
+    eq, adj = (symmetric(torch.randint(4, shape, device=device) / 3) for _ in range(2))
+    score = torch.randint(4, pairs.shape[1:], device=device) / 3
+    for paper in (False, True):
+        assert_same(forms, matrices.raise_equality, eq, adj, score, pairs, paper)
+        results = []
+        for form in (forms, matrices):
+            deq, dadj, dscore = form.raise_equality_backward(grad, eq, adj, score, pairs, paper)
+            results.append([deq + deq.mT, dadj + dadj.mT, dscore])
+        assert_close(*results)
 
 
 @pytest.mark.parametrize("shape", [(0, 3, 3), (2, 0, 0), (2, 1, 1), (3, 7, 7), (1, 67, 67)])

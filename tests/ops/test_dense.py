@@ -62,15 +62,24 @@ def test_symmetrize(n, device):
 
 
 @pytest.mark.parametrize("n", [1, 5, 19])
-def test_pairs_and_back(n, device):
+def test_dense_pairs(n, device):
     torch.manual_seed(0)
-    matrix = sparse_matrix(n, 0.3, device)
-    upper = matrix.triu(1)
-    pairs = ops.dense_pairs(matrix.detach())
-    assert torch.equal(pairs, torch.block_diag(*upper).nonzero().T)
-    actual = ops.pair_matrix(upper[upper != 0], pairs, 2, n)
-    assert torch.equal(actual, upper + upper.mT)
-    assert_same_gradients([actual], [upper + upper.mT], [matrix])
+    matrix = sparse_matrix(n, 0.3, device).detach()
+    assert torch.equal(ops.dense_pairs(matrix), torch.block_diag(*matrix.triu(1)).nonzero().T)
+
+
+@pytest.mark.parametrize("paper", [False, True])
+@pytest.mark.parametrize("n", [1, 5, 37])
+def test_raise_equality_with_ties_and_missing_edges(n, paper, device):
+    torch.manual_seed(0)
+    leaves = [(torch.randint(5, (2, n, n), device=device) / 4).requires_grad_() for _ in range(3)]
+    eq, adj, score = map(symmetric, leaves)
+    scored = (torch.rand(2, n, n, device=device) < 0.7).triu(1)
+    raised = eq + (1 - eq) * (score * adj) if paper else eq.maximum(score.minimum(adj))
+    expected = torch.where((scored | scored.mT) & (adj > 0), raised, eq)
+    actual = ops.raise_equality(eq, adj, score[scored], ops.dense_pairs(scored.float()), paper)
+    assert torch.equal(actual, expected)
+    assert_same_gradients([actual], [expected], leaves)
 
 
 def test_operators_are_registered_correctly(device):

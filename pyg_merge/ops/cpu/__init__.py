@@ -6,8 +6,8 @@ from .edges import directed, overlap, undirected
 from .forests import components, dendrogram, spanning_forest
 from .matrices import (
     dense_pairs,
-    pair_matrix,
-    pair_matrix_backward,
+    raise_equality,
+    raise_equality_backward,
     symmetrize,
     symmetrize_backward,
 )
@@ -30,11 +30,11 @@ __all__ = [
     "neighbor_mean",
     "neighbor_mean_backward",
     "overlap",
-    "pair_matrix",
-    "pair_matrix_backward",
     "pair_scores",
     "pair_scores_backward",
     "quotient",
+    "raise_equality",
+    "raise_equality_backward",
     "ranking",
     "segment_mean",
     "segment_mean_backward",

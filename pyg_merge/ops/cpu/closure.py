@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .matrices import transpose
 from .runtime import Array, array, kernel
 from .threads import in_parallel
 
@@ -15,7 +16,8 @@ def closure(eq: Tensor, adj: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
 
     def job(start: int, stop: int) -> None:
         scratch = *np.empty((3, n), np.int32), np.empty(n, np.float32)
-        _close(*(a[start:stop] for a in per_graph), *scratch)
+        half = np.empty((n, n), np.float32), np.empty((n, n), np.int32)
+        _close(*(a[start:stop] for a in per_graph), *scratch, *half)
 
     in_parallel(job, batch, 4 * n * n)
     closed, quotient, eq_source, adj_source = map(torch.from_numpy, outputs)
@@ -53,6 +55,8 @@ def _close(
     parent: Array,
     key: Array,
     best: Array,
+    half: Array,
+    half_source: Array,
 ) -> None:
     n = eq.shape[1]
     for g in range(len(eq)):
@@ -62,16 +66,12 @@ def _close(
                 closed[g, i, j], eq_source[g, i, j] = -1, i * n + j
             closed[g, i, i] = eq[g, i, i]
             for j in range(n):
-                quotient[g, i, j], adj_source[g, i, j] = adj[g, i, j], (n + i) * n + j
+                half[i, j], half_source[i, j] = adj[g, i, j], (n + i) * n + j
         _sweep(eq[g], order, parent, closed[g], eq_source[g])
-        value, source = quotient[g], adj_source[g]
-        _sweep(eq[g], order, parent, value, source)
-        for low in range(0, n, 8):  # transpose in strips, so that columns stay in the cache
-            for j in range(low, n):
-                for i in range(low, min(low + 8, j)):
-                    value[i, j], value[j, i] = value[j, i], value[i, j]
-                    source[i, j], source[j, i] = source[j, i], source[i, j]
-        _sweep(eq[g], order, parent, value, source)
+        _sweep(eq[g], order, parent, half, half_source)
+        transpose(half, quotient[g])
+        transpose(half_source.view(np.float32), adj_source[g].view(np.float32))
+        _sweep(eq[g], order, parent, quotient[g], adj_source[g])
 
 
 @kernel

@@ -6,7 +6,7 @@ whatever registers the processor has.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from llvmlite import ir
@@ -17,6 +17,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 # It follows Numba's target, not the host, because the target is what keys Numba's cache.
 _FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 LANES = 32 if "+avx512f" in _FEATURES else 16
+SQUARE = LANES // 2
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
@@ -117,6 +118,34 @@ def store_some(typing: Any, matrix: Any, row: Any, column: Any, vector: Any) -> 
         _masked(builder, "store", ir.VoidType(), args[3], *place)
 
     return types.void(matrix, types.intp, types.intp, Vector), emit
+
+
+@intrinsic
+def transpose_square(typing: Any, matrix: Any, row: Any, column: Any, out: Any) -> Any:
+    """Copy the SQUARE×SQUARE 32-bit values from matrix[row, column] to their mirrored places."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        def places(which: int, row: Any, column: Any) -> Iterator[Any]:
+            kind, line = signature.args[which], ir.VectorType(ir.FloatType(), SQUARE)
+            array = context.make_array(kind)(context, builder, args[which])
+            for k in range(SQUARE):
+                index = builder.add(row, row.type(k)), column
+                item = cgutils.get_item_pointer(context, builder, kind, array, index)
+                yield builder.bitcast(item, line.as_pointer())
+
+        lines, half = [builder.load(p, align=4) for p in places(0, *args[1:3])], SQUARE // 2
+        zipped = [ir.IntType(32)(k // 2 + k % 2 * SQUARE) for k in range(2 * SQUARE)]
+        masks = zipped[:SQUARE], zipped[SQUARE:]
+        for _ in range(half.bit_length()):  # log₂ SQUARE perfect shuffles make a transpose
+            lines = [
+                builder.shuffle_vector(a, b, ir.VectorType(ir.IntType(32), SQUARE)(mask))
+                for a, b in zip(lines[:half], lines[half:], strict=True)
+                for mask in masks
+            ]
+        for line, place in zip(lines, places(3, args[2], args[1]), strict=True):
+            builder.store(line, place, align=4)
+
+    return types.void(matrix, types.intp, types.intp, out), emit
 
 
 @intrinsic

@@ -4,7 +4,7 @@ from .boundary_scores import boundary_scores
 from .closure import closure, closure_backward
 from .components import components
 from .edges import overlap, quotient
-from .matrices import pair_matrix, pair_matrix_backward, symmetrize, symmetrize_backward
+from .matrices import raise_equality, raise_equality_backward, symmetrize, symmetrize_backward
 from .max_times import max_times, max_times_backward
 from .means import neighbor_mean, neighbor_mean_backward, segment_mean, segment_mean_backward
 from .pair_scores import pair_scores, pair_scores_backward
@@ -30,11 +30,11 @@ __all__ = [
     "neighbor_mean",
     "neighbor_mean_backward",
     "overlap",
-    "pair_matrix",
-    "pair_matrix_backward",
     "pair_scores",
     "pair_scores_backward",
     "quotient",
+    "raise_equality",
+    "raise_equality_backward",
     "segment_mean",
     "segment_mean_backward",
     "select_edges",

@@ -16,11 +16,11 @@ def closure(eq: Tensor, adj: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     eq, (batch, n, _) = eq.contiguous(), eq.shape
     tree = eq.new_empty(batch, 3, n, dtype=torch.int32)
     width = max(1 << (n - 1).bit_length(), 256)
-    launch(_prim, (batch,), eq, tree, n, width, num_warps=min(width // 256, 32))
+    launch(_prim, (batch,), eq, tree, n, width, warps=min(width // 256, 32))
     closed, half, quotient = ((torch.empty_like(eq), tree.new_empty(eq.shape)) for _ in range(3))
-    strips, options = blocks(n, _COLUMNS), {"COLUMNS": _COLUMNS, "num_warps": _WARPS}
-    launch(_from_left, (batch, strips, 2), tree, eq, adj, *closed, *half, n, **options)
-    launch(_from_right, (batch, strips), tree, *half, *quotient, n, **options)
+    strips = blocks(n, _COLUMNS)
+    launch(_from_left, (batch, strips, 2), tree, eq, adj, *closed, *half, n, _COLUMNS, warps=_WARPS)
+    launch(_from_right, (batch, strips), tree, *half, *quotient, n, _COLUMNS, warps=_WARPS)
     return closed[0], quotient[0], closed[1], quotient[1]
 
 

@@ -1,5 +1,6 @@
 """Symmetric matrices and their pairs. A program takes a tile and its mirror image."""
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -21,16 +22,21 @@ def symmetrize_backward(grad: Tensor, matrix: Tensor) -> Tensor:
     return out
 
 
-def pair_matrix(value: Tensor, pairs: Tensor, batch: int, n: int) -> Tensor:
-    out = value.new_zeros(batch, n, n)
-    launch_over(pairs.size(1), _PAIRS, _put, value, pairs, out, n)
+def raise_equality(eq: Tensor, adj: Tensor, score: Tensor, pairs: Tensor, paper: bool) -> Tensor:
+    out = eq.clone(memory_format=torch.contiguous_format)
+    launch_over(pairs.size(1), _PAIRS, _raise, out, adj, score, pairs, eq.size(1), paper)
     return out
 
 
-def pair_matrix_backward(grad: Tensor, pairs: Tensor) -> Tensor:
-    out = grad.new_empty(pairs.size(1))
-    launch_over(pairs.size(1), _PAIRS, _get, grad, pairs, out, grad.size(1))
-    return out
+def raise_equality_backward(
+    grad: Tensor, eq: Tensor, adj: Tensor, score: Tensor, pairs: Tensor, paper: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    deq = grad.clone(memory_format=torch.contiguous_format)
+    grads = deq, torch.zeros_like(deq), score.new_empty(score.shape)
+    launch_over(
+        pairs.size(1), _PAIRS, _raise_backward, *grads, eq, adj, score, pairs, eq.size(1), paper
+    )
+    return grads
 
 
 def _tiles(matrix: Tensor) -> tuple[int, int, int]:
@@ -55,36 +61,61 @@ def _to_larger(
     _, own, mirror, real = _tile(n, SIDE)
     value, other = tl.load(matrix + own, real), tl.load(matrix + mirror, real)
     both = tl.load(grad + own, real, other=0) + tl.load(grad + mirror, real, other=0)
-    counts = (own != mirror) & (value <= 1) & (value >= other)
-    tl.store(out + own, tl.where(counts, tl.where(value == other, both * 0.5, both), 0.0), real)
+    counts = (own != mirror) & (value <= 1)
+    tl.store(out + own, tl.where(counts, both * _step(value, other), 0.0), real)
 
 
 @triton.jit(do_not_specialize=["n", "count"])
-def _put(
-    values: tl.tensor,
+def _raise(
+    eq: tl.tensor,
+    adj: tl.tensor,
+    score: tl.tensor,
     pairs: tl.tensor,
-    out: tl.tensor,
     n: tl.tensor,
+    PAPER: tl.constexpr,
     count: tl.tensor,
     PAIRS: tl.constexpr,
 ) -> None:
     pair, own, mirror, real = _entries(pairs, n, count, PAIRS)
-    value = tl.load(values + pair, real)
-    tl.store(out + own, value, real)
-    tl.store(out + mirror, value, real)
+    e, a, s = tl.load(eq + own), tl.load(adj + own), tl.load(score + pair, real, other=0)
+    value = e + (1 - e) * (s * a) if PAPER else tl.maximum(e, tl.minimum(s, a))
+    tl.store(eq + own, value, real & (value != e))
+    tl.store(eq + mirror, value, real & (value != e))
 
 
 @triton.jit(do_not_specialize=["n", "count"])
-def _get(
-    grad: tl.tensor,
+def _raise_backward(
+    deq: tl.tensor,
+    dadj: tl.tensor,
+    dscore: tl.tensor,
+    eq: tl.tensor,
+    adj: tl.tensor,
+    score: tl.tensor,
     pairs: tl.tensor,
-    out: tl.tensor,
     n: tl.tensor,
+    PAPER: tl.constexpr,
     count: tl.tensor,
     PAIRS: tl.constexpr,
 ) -> None:
+    """`deq` comes in as the result's gradient."""
     pair, own, mirror, real = _entries(pairs, n, count, PAIRS)
-    tl.store(out + pair, tl.load(grad + own) + tl.load(grad + mirror), real)
+    e, a, s = tl.load(eq + own), tl.load(adj + own), tl.load(score + pair, real, other=0)
+    live = real & (a > 0)
+    both = tl.load(deq + own, live, other=0) + tl.load(deq + mirror, live, other=0)
+    if PAPER:
+        de, da, ds = 1 - s * a, (1 - e) * s, (1 - e) * a
+    else:
+        de, lower = _step(e, tl.minimum(s, a)), _step(a, s)
+        da, ds = (1 - de) * (1 - lower), (1 - de) * lower
+    tl.store(deq + own, both * de, live)
+    tl.store(deq + mirror, 0.0, live)
+    tl.store(dadj + own, both * da, live)
+    tl.store(dscore + pair, both * ds, real)
+
+
+@triton.jit
+def _step(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return tl.where(a == b, 0.5, (a > b).to(tl.float32))
 
 
 @triton.jit

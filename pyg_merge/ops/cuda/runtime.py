@@ -5,7 +5,6 @@ little and keep their scratch in one allocation. Kernels list their counts of no
 `do_not_specialize`, or Triton would compile again for a count of 1 and for a multiple of 16.
 """
 
-import os
 from typing import Any
 
 import torch
@@ -14,7 +13,9 @@ import triton.language as tl
 from torch import Tensor
 
 THREADS = 128
-"""The threads of a program, unless its launch gives `num_warps`."""
+"""The threads of a program, unless its launch gives `warps`."""
+
+COMPILED: dict[tuple[Any, ...], Any] = {}
 
 
 def check_support(device: torch.device) -> None:
@@ -28,17 +29,32 @@ def blocks(count: int, size: int) -> int:
     return -(-count // size)
 
 
-def launch(kernel: Any, grid: tuple[int, ...], first: Tensor, *rest: Any, **options: Any) -> None:
+def launch(kernel: Any, grid: tuple[int, ...], first: Tensor, *rest: Any, warps: int = 4) -> None:
     """Run a kernel on the device of `first`. The tensors that it writes must be contiguous.
 
-    The compiler may not fuse multiplies with adds: it could do so for some rows and not others.
+    Triton takes longer to find a compiled kernel than to launch it, so those that it has returned
+    are kept here, under all that it specialises on. The compiler may not fuse multiplies with
+    adds: it could do so for some rows and not others.
     """
-    if not (first.is_cuda or os.environ.get("TRITON_INTERPRET") == "1"):
+    if not all(grid):
+        return None
+    device, args = first.get_device(), [first, *rest]
+    if device >= 0 and device != torch.cuda.current_device():
+        with torch.cuda.device(device):
+            return launch(kernel, grid, *args, warps=warps)
+    if device < 0 and not triton.knobs.runtime.interpret:
         raise RuntimeError("Triton runs on the CPU only if Python starts with TRITON_INTERPRET=1")
-    if all(grid):
-        args = [arg.contiguous() if isinstance(arg, Tensor) else arg for arg in (first, *rest)]
-        with torch.cuda.device(first.get_device()):
-            kernel[grid](*args, enable_fp_fusion=False, **options)
+    key = [kernel.fn, device, warps]
+    for place, arg in enumerate(args):
+        if isinstance(arg, Tensor):
+            args[place] = arg = arg.contiguous()
+            key += arg.dtype, arg.data_ptr() % 16
+        elif device >= 0:
+            key.append(arg >= 2**31 if kernel.params[place].do_not_specialize else arg)
+    if device >= 0 and (compiled := COMPILED.get(tuple(key))):
+        return compiled[(*grid, 1, 1)](*args)
+    COMPILED[tuple(key)] = kernel[grid](*args, num_warps=warps, enable_fp_fusion=False)
+    return None
 
 
 def launch_over(count: int, size: int, kernel: Any, *args: Any) -> None:

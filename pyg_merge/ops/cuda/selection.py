@@ -21,7 +21,7 @@ def select_edges(
     return chosen
 
 
-@triton.jit(do_not_specialize=["count"])
+@triton.jit(do_not_specialize=["threshold", "count"])
 def _raise_best(
     score: tl.tensor,
     pairs: tl.tensor,
@@ -35,7 +35,7 @@ def _raise_best(
     tl.atomic_max(best + v, bits, live, sem="relaxed")
 
 
-@triton.jit(do_not_specialize=["count"])
+@triton.jit(do_not_specialize=["threshold", "count"])
 def _keep_best(
     score: tl.tensor,
     pairs: tl.tensor,
