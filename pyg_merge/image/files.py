@@ -1,8 +1,6 @@
 """Reading images and labels from files, and writing results."""
 
 import io
-import os
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -124,21 +122,6 @@ def encode_picture(picture: NDArray[np.uint8]) -> bytes:
     contents = io.BytesIO()
     Image.fromarray(picture).save(contents, "PNG", compress_level=3)
     return contents.getvalue()
-
-
-def write_atomically(path: Path, contents: bytes) -> None:
-    """Write a file so that it is either complete or as it was before."""
-    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
-    try:
-        with partial.open("xb") as file:
-            file.write(contents)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from error
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 @contextmanager

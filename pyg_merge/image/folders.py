@@ -9,14 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .files import (
-    IMAGE_SUFFIXES,
-    LABEL_SUFFIXES,
-    OVERLAY_SUFFIX,
-    read_image,
-    read_labels,
-    write_atomically,
-)
+from .atomic import write_atomically
+from .files import IMAGE_SUFFIXES, LABEL_SUFFIXES, OVERLAY_SUFFIX, read_image, read_labels
 
 
 def list_files(folder: Path, suffixes: Sequence[str] = IMAGE_SUFFIXES) -> list[Path]:

@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from .files import write_atomically
+from .atomic import write_atomically
 from .model import Config, Model
 
 FORMAT_VERSION = 1

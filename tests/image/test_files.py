@@ -186,15 +186,3 @@ def test_an_overlay_changes_only_the_boundaries():
     labels = np.tile(np.arange(7) // 4, (5, 1))
     changed = (files.draw_boundaries(RGB, labels) != RGB).any(2)
     assert (changed == np.isin(np.arange(7), [3, 4])).all()
-
-
-def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
-    def full_disk(_):
-        raise OSError(28, "No space left on device")
-
-    path = tmp_path / "result"
-    path.write_bytes(b"old")
-    monkeypatch.setattr("os.fsync", full_disk)
-    with pytest.raises(OSError, match=r"No space.*result"):
-        files.write_atomically(path, b"new")
-    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
