@@ -35,7 +35,7 @@ def as_image(image: ArrayLike, name: str = "`image`") -> NDArray[Any]:
 def model_channels(images: list[NDArray[Any]]) -> int:
     """The channels of a model for these images: 3 for grey, RGB and RGBA pictures."""
     counts = {image.shape[2] for image in images}
-    if counts == {4} and all((image[..., 3] == _white(image)).all() for image in images):
+    if counts == {4} and all((image[..., 3] == white_level(image)).all() for image in images):
         return 3
     if len(counts) == 1:
         return 3 if counts == {1} else counts.pop()
@@ -49,7 +49,7 @@ def is_picture(image: NDArray[Any]) -> bool:
     if image.shape[2] != 4:
         return image.shape[2] in (1, 3)
     last = image[..., 3]
-    full = np.count_nonzero(last == _white(image))
+    full = np.count_nonzero(last == white_level(image))
     return bool(last.min() == last.max() > 0 or 2 * full > np.count_nonzero(last))
 
 
@@ -61,12 +61,13 @@ def to_float(image: NDArray[Any], channels: int) -> NDArray[np.float32]:
     given = image.shape[2]
     if given != channels and not (channels == 3 and is_picture(image)):
         expected = "a grey, RGB or RGBA image" if channels == 3 else f"{channels} channels"
+        doubt = ", and the last does not look like opacity" if (channels, given) == (3, 4) else ""
         raise ValueError(
-            f"the model takes {expected}, but the image has {given} channels: its shape is "
+            f"the model takes {expected}, but the image has {given} channels{doubt}: its shape is "
             f"{list(image.shape)}, read as [H, W, C]"
         )
     planes = np.array(image.transpose(2, 0, 1), dtype=np.float32, order="C")
-    planes /= np.float32(_white(image))
+    planes /= np.float32(white_level(image))
     if given == 4 and channels == 3:
         opacity = planes[3].clip(0, 1)
         planes = planes[:3]
@@ -98,6 +99,8 @@ def as_ids(labels: ArrayLike, name: str) -> NDArray[np.int64]:
     )
     if not whole:
         raise ValueError(f"{name} must hold whole numbers")
+    if ids.size and int(ids.max()) > np.iinfo(np.int64).max:  # they would wrap to unlabelled
+        raise ValueError(f"{name} must hold numbers below 2**63")
     return ids.astype(np.int64)
 
 
@@ -126,7 +129,8 @@ def as_superpixels(superpixels: ArrayLike, shape: tuple[int, ...]) -> torch.Tens
     return torch.from_numpy(label(ids - ids.min() + 1, connectivity=1).astype(np.int32) - 1)
 
 
-def _white(image: NDArray[Any]) -> int:
+def white_level(image: NDArray[Any]) -> int:
+    """The value of white, and of full opacity."""
     if image.dtype.kind == "u" and image.itemsize <= 2:
         return np.iinfo(image.dtype).max
     # Other types have no conventional range, and hold 8-bit values as often as values up to 1.

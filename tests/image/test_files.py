@@ -1,11 +1,13 @@
 import io
 import struct
+import tracemalloc
 import zlib
 
+import imagecodecs
 import numpy as np
 import pytest
 import tifffile
-from PIL import Image
+from PIL import Image, ImageCms
 from scipy.io import savemat
 
 from pyg_merge.image import files
@@ -32,12 +34,33 @@ def tiff(array, **options):
     return lambda path: tifffile.imwrite(path, array, **options)
 
 
+def tiff_parts(*parts):
+    """Pages written one at a time, each an array and its options."""
+
+    def write(path):
+        with tifffile.TiffWriter(path) as file:
+            for array, options in parts:
+                file.write(array, **options)
+
+    return write
+
+
+def pages(*arrays):
+    first, *rest = map(Image.fromarray, arrays)
+    return pillow(first, save_all=True, append_images=rest)
+
+
+def deep_png(*planes):
+    return lambda path: imagecodecs.imwrite(path, np.dstack(planes).astype(np.uint16))
+
+
 def npy(array):
     return lambda path: np.save(path, array)
 
 
 DEEP = RGB.astype(np.uint16) * 250
 MANY = np.random.default_rng(1).random((6, 7, 5), dtype=np.float32)
+PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 IMAGES = {
     "rgb.png": (pillow(RGB), RGB),
     "写真 é.PNG": (pillow(RGB), RGB),
@@ -50,10 +73,18 @@ IMAGES = {
     "cmyk.tif": (pillow(Image.fromarray(RGB).convert("CMYK")), RGB),
     "lzw.TIFF": (pillow(RGB, compression="tiff_lzw"), RGB),
     "grey.png": (pillow(GREY), GREY),
-    "grey-alpha.tif": (pillow(Image.fromarray(GREY).convert("LA")), GREY[..., None].repeat(3, 2)),
+    "profile.png": (pillow(RGB, icc_profile=PROFILE), RGB),
+    "bad-exif.png": (pillow(RGB, exif=b"Exif\0\0unreadable"), RGB),
+    "thumbnail.tif": (tiff_parts((RGB, {}), (RGB[::3, ::3], {"subfiletype": 1})), RGB),
+    "grey-alpha.tif": (pillow(Image.fromarray(GREY).convert("LA")), GREY),
+    "deep-grey-alpha.png": (deep_png(GREY, 65535 + 0 * IDS), GREY),
+    "deep-inverted.tif": (tiff(65535 - DEEP[..., 0], photometric="miniswhite"), DEEP[..., 0]),
+    "float-inverted.tif": (tiff(MANY[..., 0], photometric="miniswhite"), -MANY[..., 0]),
+    "bilevel.tif": (tiff(IDS > 4, photometric="miniswhite"), 255 * (IDS <= 4)),
+    "four-bands.tif": (tiff(MANY[..., :4], photometric="rgb"), MANY[..., :4]),
     "inverted.tif": (tiff(255 - GREY, photometric="miniswhite"), GREY),
     "deep.png": (pillow(DEEP[..., 0]), DEEP[..., 0]),
-    "deep-rgb.png": (lambda path: pytest.importorskip("imagecodecs").imwrite(path, DEEP), DEEP),
+    "deep-rgb.png": (deep_png(DEEP), DEEP),
     "row.tif": (tiff(RGB[:1]), RGB[:1]),
     "dot.tif": (tiff(GREY[:1, :1]), GREY[:1, :1]),
     "deep.tif": (tiff(DEEP, byteorder=">"), DEEP),
@@ -73,27 +104,82 @@ def test_images_are_read_as_saved(tmp_path, name):
     np.testing.assert_array_equal(read_image(tmp_path / name), np.atleast_3d(expected))
 
 
-def test_hidden_colours_do_not_show(tmp_path):
-    Image.fromarray(np.dstack([RGB, np.uint8(255) * (IDS > 3)])).save(tmp_path / "a.png")
-    assert np.array_equal(read_image(tmp_path / "a.png"), np.where(IDS[..., None] > 3, RGB, 255))
+OPACITY = (IDS[..., None] * 23).astype(np.uint8)
+LAYER = np.dstack([RGB, OPACITY])
+FADED = (RGB * (OPACITY / 255)).round().astype(np.uint8)
+LAID = FADED + (255 - OPACITY)
+KEYED = np.where(IDS[..., None] == 2, 255, RGB)
+TRANSPARENT = {
+    "rgba.png": (pillow(LAYER), LAID),
+    "rgba.webp": (pillow(LAYER, lossless=True), LAID),
+    "deep.png": (deep_png(LAYER.astype(int) * 257), LAID),
+    "palette.png": (pillow(with_palette(IDS, COLOURS), transparency=2), KEYED),
+    "palette.gif": (pillow(with_palette(IDS, COLOURS), transparency=2), KEYED),
+    "key.png": (pillow(RGB, transparency=tuple(COLOURS[2].tolist())), KEYED),
+    "deep-key.png": (pillow(GREY * np.uint16(257), transparency=40 * 257), GREY | 255 * (IDS == 2)),
+    "premultiplied.tif": (tiff(np.dstack([FADED, OPACITY]), extrasamples=["assocalpha"]), LAID),
+    "deep-grey.tif": (
+        tiff(
+            LAYER[..., 2:] * np.uint16(257), photometric="minisblack", extrasamples=["unassalpha"]
+        ),
+        LAID[..., 2],
+    ),
+}
 
 
-@pytest.mark.parametrize("suffix", ["png", "tif", "jpg"])
+@pytest.mark.parametrize("name", TRANSPARENT)
+def test_transparent_pictures_are_laid_on_white(tmp_path, name):
+    write, expected = TRANSPARENT[name]
+    write(tmp_path / name)
+    image = read_image(tmp_path / name)
+    shown = image / np.iinfo(image.dtype).max * 255
+    np.testing.assert_allclose(shown, np.atleast_3d(expected), atol=0.51)
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("cmyk.jpg", pillow(Image.fromarray(RGB).convert("CMYK"), quality=100, subsampling=0)),
+        (
+            "ycbcr.tif",
+            tiff(RGB, compression="jpeg", compressionargs={"level": 100}, subsampling=(1, 1)),
+        ),
+    ],
+)
+def test_other_colour_spaces_become_rgb(tmp_path, name, write):
+    write(tmp_path / name)
+    np.testing.assert_allclose(read_image(tmp_path / name).astype(int), RGB, atol=4)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "mode"),
+    [("png", "L"), ("jpg", "L"), ("webp", "L"), ("tif", "L"), ("tif", "P"), ("tif", "CMYK")],
+)
 @pytest.mark.parametrize("orientation", range(1, 9))
-def test_files_are_turned_as_a_viewer_turns_them(tmp_path, suffix, orientation):
+def test_files_are_turned_as_a_viewer_turns_them(tmp_path, suffix, mode, orientation):
     flipped = GREY[:, ::-1]
     stored = [GREY, flipped, np.rot90(GREY, 2), GREY[::-1]]
     stored += [GREY.T, np.rot90(GREY), np.rot90(GREY, 2).T, np.rot90(GREY, -1)]
     exif = Image.Exif()
     exif[0x0112] = orientation
     path = tmp_path / f"a.{suffix}"
-    quality = {"quality": 100} if suffix == "jpg" else {}
-    Image.fromarray(stored[orientation - 1]).save(path, exif=exif, **quality)
+    options = {"jpg": {"quality": 100}, "webp": {"lossless": True}}.get(suffix, {})
+    Image.fromarray(stored[orientation - 1]).convert(mode).save(path, exif=exif, **options)
     np.testing.assert_allclose(read_image(path)[..., 0].astype(int), GREY, atol=2)
-    if suffix != "jpg":
+    if not options:
         assert np.array_equal(read_labels(path), GREY)
 
 
+def test_a_mistyped_exif_tag_does_not_stop_the_turn(tmp_path):
+    orientation = struct.pack("<HHII", 0x0112, 3, 1, 6)
+    resolution_as_text = struct.pack("<HHI4s", 0x011A, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + orientation + resolution_as_text + bytes(4)
+    Image.fromarray(np.rot90(GREY)).save(tmp_path / "a.jpg", exif=exif, quality=100)
+    np.testing.assert_allclose(read_image(tmp_path / "a.jpg")[..., 0].astype(int), GREY, atol=2)
+
+
+FOUR = np.stack([GREY, GREY // 40, GREY // 60, GREY // 80])
+UNKEYED = np.where(IDS == 2, -1, IDS)
 PACKED = RGB.astype(int) @ [65536, 256, 1]
 LABELS = {
     "8.png": (pillow(GREY), GREY),
@@ -111,6 +197,20 @@ LABELS = {
     "32.tif": (tiff((IDS * 10**6).astype(np.int32), compression="lzw"), IDS * 10**6),
     "float.tif": (tiff(IDS.astype(np.float32)), IDS),
     "pages.tif": (tiff(np.stack([IDS, IDS // 2])), [IDS, IDS // 2]),
+    "appended.tif": (tiff_parts((GREY, {}), (GREY // 40, {})), FOUR[:2]),
+    "three-pages.tif": (pages(*FOUR[:3]), FOUR[:3]),
+    "three-planes.tif": (tiff(FOUR[:3], photometric="rgb", planarconfig="separate"), FOUR[:3]),
+    "four-planes.tif": (tiff(FOUR, photometric="rgb", planarconfig="separate"), FOUR),
+    "slices.tif": (tiff(FOUR, imagej=True, metadata={"axes": "ZYX"}), FOUR),
+    "inverted.tif": (tiff(GREY, photometric="miniswhite"), GREY),
+    "mask.tif": (tiff(IDS > 4), 255 * (IDS > 4)),
+    "deep-palette.tif": (
+        tiff(IDS.astype(np.uint16) * 300, colormap=np.resize(DEEP, (3, 2**16))),
+        IDS * 300,
+    ),
+    "palette-key.png": (pillow(with_palette(IDS, COLOURS), transparency=2), UNKEYED),
+    "grey-key.png": (pillow(IDS.astype(np.uint8), transparency=2), UNKEYED),
+    "deep-layer.png": (deep_png(IDS, 65535 * (IDS != 2)), UNKEYED),
     "ids.npy": (npy(IDS - 1), IDS - 1),
 }
 
@@ -133,18 +233,23 @@ def test_bsds_files_give_every_annotator(tmp_path):
     ("read", "name", "write", "cause"),
     [
         (read_labels, "a.jpg", pillow(GREY), "lossy"),
+        (read_labels, "a.png", pillow(GREY, format="JPEG"), "lossy"),
+        (read_labels, "a.webp", pillow(GREY), "lossy"),
+        (read_labels, "a.tif", tiff(GREY, compression="jpeg"), "lossy"),
+        (read_labels, "a.tif", pages(GREY, GREY.T), "stack"),
+        (read_labels, "a.npy", npy(IDS.ravel()), "shape"),
+        (read_labels, "a.npy", npy(IDS.astype(np.uint64) + np.uint64(2**63)), "below"),
         (read_labels, "a.npy", npy(IDS / 2), "whole numbers"),
         (read_labels, "a.mat", lambda path: savemat(path, {"x": IDS}), "groundTruth"),
-        (read_labels, "a.npy", npy(np.array([{}])), "pickle"),
+        (read_labels, "a.npy", npy(np.array([{}])), "objects"),
         (read_image, "a.npy", npy(GREY * np.nan), "NaN"),
         (read_image, "a.tif", tiff(MANY, imagej=True, metadata={"axes": "ZYX"}), "stack"),
-        (
-            read_image,
-            "a.gif",
-            pillow(RGB, save_all=True, append_images=[Image.fromarray(GREY)]),
-            "frames",
-        ),
-        (read_image, "a.png", lambda path: path.write_text("text"), "identify"),
+        (read_image, "a.tif", pages(*FOUR[:3]), "stack"),
+        (read_image, "a.tif", pages(RGB, RGB[1:]), "stack"),
+        (read_image, "a.tif", tiff_parts((RGB, {}), (RGB, {})), "stack"),
+        (read_image, "a.gif", pages(RGB, GREY), "frames"),
+        (read_image, "a.png", lambda path: path.write_text("text"), "unknown format"),
+        (read_image, "a.tif", lambda path: path.write_bytes(b"II*\0\xff\0\0\0"), "truncated"),
     ],
 )
 def test_unusable_files_are_named_with_the_cause(tmp_path, read, name, write, cause):
@@ -153,23 +258,56 @@ def test_unusable_files_are_named_with_the_cause(tmp_path, read, name, write, ca
         read(tmp_path / name)
 
 
-@pytest.mark.parametrize("suffix", ["png", "jpg", "tif", "npy"])
-def test_truncated_images_are_refused(tmp_path, photo, suffix):
+@pytest.mark.parametrize("read", [read_image, read_labels])
+@pytest.mark.parametrize("suffix", ["png", "jpg", "webp", "gif", "bmp", "tif", "npy"])
+def test_truncated_files_are_refused(tmp_path, photo, suffix, read):
     path = tmp_path / f"a.{suffix}"
     (npy if suffix == "npy" else pillow)(photo)(path)
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 4])
-    with pytest.raises(ValueError, match=f"cannot read .*a.{suffix}"):
-        read_image(path)
+    with pytest.raises(ValueError, match=f"cannot read .*a.{suffix}: (?!.*lossy)"):
+        read(path)
 
 
-@pytest.mark.parametrize("side", [9_000, 50_000])
-def test_a_huge_image_is_refused_from_its_header(tmp_path, side):
+def huge_png(path, side):
     contents = bytearray(files.encode_picture(RGB))
     contents[16:24] = struct.pack(">II", side, side)
     contents[29:33] = struct.pack(">I", zlib.crc32(contents[12:29]))
-    (tmp_path / "a.png").write_bytes(contents)
-    with pytest.raises(ValueError, match="limit of 80,000,000 pixels"):
-        read_image(tmp_path / "a.png")
+    path.write_bytes(contents)
+
+
+def huge_jpeg(path, side):
+    pillow(RGB)(path)
+    path.write_bytes(
+        path.read_bytes().replace(struct.pack(">HH", 5, 7), struct.pack(">HH", side, side), 1)
+    )
+
+
+HUGE = {
+    "a.png": huge_png,
+    "a.jpg": huge_jpeg,
+    # These leave holes in the file, which take no room on the disk.
+    "a.tif": lambda path, side: tifffile.imwrite(path, shape=(side, side), dtype=np.uint8),
+    "channels-last.tif": lambda path, side: tifffile.imwrite(
+        path, shape=(side, side, 2), dtype=np.uint8
+    ),
+    "a.npy": lambda path, side: np.lib.format.open_memmap(path, "w+", np.uint8, (side, side)),
+}
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("read", [read_image, read_labels])
+@pytest.mark.parametrize(
+    ("name", "side"), [*((name, 9_000) for name in HUGE), ("a.png", 10_000), ("a.png", 50_000)]
+)
+def test_a_huge_file_is_refused_before_it_is_decoded(tmp_path, name, side, read):
+    HUGE[name](tmp_path / name, side)
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match=f"{name}.*limit of 80,000,000 pixels"):
+            read(tmp_path / name)
+        assert tracemalloc.get_traced_memory()[1] < side * side // 4
+    finally:
+        tracemalloc.stop()
 
 
 def test_many_segments_are_never_wrapped():
