@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import Enum
@@ -22,6 +23,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+
+# torch reports a lack of memory as a RuntimeError.
+_FAILURES = (OSError, ValueError, MemoryError, RuntimeError)
 
 
 class Format(str, Enum):
@@ -52,6 +56,13 @@ FullResolution = Annotated[
 Device = Annotated[str, Option(help="A PyTorch device, such as cuda.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace existing files, but never inputs.")]
 Quiet = Annotated[bool, Option("--quiet", help="Show no progress bars.")]
+
+
+@app.callback()
+def _start() -> None:
+    # PyG's import calls a deprecated function, and Pillow warns of images that are then refused.
+    warnings.filterwarnings("ignore", "`torch.jit.script`")
+    warnings.filterwarnings("ignore", ".*decompression bomb")
 
 
 @app.command()
@@ -221,8 +232,8 @@ def _load(
 def _fatal_errors() -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError) as error:
-        typer.echo(f"error: {error}", err=True)
+    except _FAILURES as error:
+        typer.echo(f"error: {_describe(error)}", err=True)
         raise typer.Exit(1) from error
 
 
@@ -233,8 +244,12 @@ def _file_errors(path: Path, failures: list[Path]) -> Iterator[None]:
 
     try:
         yield
-    except (OSError, ValueError, MemoryError) as error:
+    except _FAILURES as error:
         failures.append(path)
         with tqdm.external_write_mode():
             place = "" if str(path) in str(error) else f"{path}: "
-            typer.echo(f"error: {place}{error}", err=True)
+            typer.echo(f"error: {place}{_describe(error)}", err=True)
+
+
+def _describe(error: Exception) -> str:
+    return f"out of memory. {error}".strip() if isinstance(error, MemoryError) else str(error)

@@ -1,7 +1,9 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -46,6 +48,18 @@ def test_help_does_not_import_torch():
     assert "torch" not in result.stderr
 
 
+def test_libraries_warnings_stay_off_the_command_line():
+    Image.new("1", (10_000, 10_000)).save("huge.png")
+    # `-W` shows PyG's use of `torch.jit.script` with any torch, whatever the warning's category.
+    command = [sys.executable, "-Wdefault", "-c", "from pyg_merge.cli import app; app()"]
+    arguments = ["segment", "huge.png", "--out", "results", "--quiet"]
+    result = subprocess.run(command + arguments, capture_output=True, text=True, check=False)
+    assert result.returncode == 1
+    assert "past the limit" in result.stderr
+    assert "torch.jit.script" not in result.stderr
+    assert "bomb" not in result.stderr
+
+
 @pytest.mark.parametrize(
     ("kind", "read"), [("png", Image.open), ("tif", tifffile.imread), ("npy", np.load)]
 )
@@ -63,6 +77,14 @@ def test_a_bad_file_fails_the_batch_but_does_not_stop_it():
     assert "cannot read [red]bad.png" in result.stderr
     assert "missing.png" in result.stderr
     assert set(contents("results")) == {"a.png"}
+
+
+@pytest.mark.parametrize("error", [MemoryError(), RuntimeError("can't allocate memory")])
+def test_a_lack_of_memory_does_not_stop_the_batch(monkeypatch, error):
+    monkeypatch.setattr(Segmenter, "segment", Mock(side_effect=[error, SCENES["b"][1]]))
+    result = run("segment images --out results", status=1)
+    assert re.search("images/a.png: .*memory", result.stderr)
+    assert set(contents("results")) == {"b.png"}
 
 
 def test_inputs_are_never_replaced():
