@@ -188,6 +188,16 @@ def test_patches_cover_the_faces():
         torch.testing.assert_close(patches.x[patch], members.mean(0))
 
 
+def test_loose_bits_take_no_patches_from_the_body():
+    pos, face, _ = peanut(6, 200)
+    rng = np.random.default_rng(0)
+    bits = (rng.normal(size=(40, 1, 3)) + rng.normal(0, 0.01, (40, 3, 3))).reshape(-1, 3)
+    loose = len(pos) + np.arange(len(bits)).reshape(-1, 3)
+    patches = patch_graph(graph(np.vstack([pos, bits]), np.vstack([face, loose])), 30)
+    assert len(patches.label_index[: len(face)].unique()) == 30
+    assert patches.num_nodes == 70
+
+
 def test_a_patch_takes_the_most_frequent_of_its_labelled_faces():
     y = torch.tensor([[7, 7, 3, 3, 3, 7], [-1, -1, 5, -2, -1, -1]])
     assert patch_labels(y, torch.tensor([0, 0, 0, 1, 1, 1])).tolist() == [[7, 3], [5, -1]]

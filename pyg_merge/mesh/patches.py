@@ -35,7 +35,9 @@ def patch_graph(faces: Data, num_patches: int) -> Data:
     geometry = torch.column_stack([faces.area / unit, faces.pos / unit.sqrt()])
     pool = MergePooling(4, threshold=0.95, scorer=_Compactness())
     hierarchy = pool.hierarchy(geometry, faces.edge_index, edge_attr=faces.edge_attr)
-    patch = hierarchy.cut(num_segments=num_patches)
+    # Each further piece gets a patch on top, or the loose bits of a scan would use them all up.
+    further_pieces = int(hierarchy.cut(num_segments=1).max())
+    patch = hierarchy.cut(num_segments=num_patches + further_pieces)
     x, edge_index, _, info = contract(faces.x, faces.edge_index, patch, edge_attr=faces.edge_attr)
     assert info.edge_attr is not None
     length = info.edge_attr[:, 2] * info.edge_size / unit.sqrt()
