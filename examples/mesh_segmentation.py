@@ -60,12 +60,25 @@ def read_mesh(path: Path) -> Data:
     return Data(pos=torch.tensor(mesh.vertices), face=torch.tensor(mesh.faces).T)
 
 
+def write_mesh(path: Path, mesh: Data, labels: Tensor) -> None:
+    """Reading splits polygons and can reorder faces, so the parts are saved with their faces."""
+    import trimesh
+
+    result = trimesh.Trimesh(mesh.pos, mesh.face.T, face_colors=paint(labels), process=False)
+    result.face_attributes["part"] = labels.int().numpy()
+    result.export(path)
+
+
+def paint(labels: Tensor) -> np.ndarray:
+    rank = labels.bincount().argsort(descending=True).argsort()
+    return colormaps["tab10"](rank[labels].numpy() % 10)[:, :3]
+
+
 def draw(axes: Axes3D, mesh: Data, labels: Tensor, title: str) -> None:
     corners = mesh.pos[mesh.face.T].numpy()
     normal = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
     light = np.abs(normal @ [0.3, -0.6, 0.74]) / np.linalg.norm(normal, axis=1).clip(min=1e-30)
-    rank = labels.bincount().argsort(descending=True).argsort()
-    colours = colormaps["tab10"](rank[labels].numpy() % 10)[:, :3] * (0.5 + light[:, None] / 2)
+    colours = paint(labels) * (0.5 + light[:, None] / 2)
     axes.add_collection3d(Poly3DCollection(corners, facecolors=colours, antialiased=False))
     axes.set_box_aspect(np.ptp(corners, axis=(0, 1)) + 1e-3 * np.ptp(corners), zoom=1.2)
     axes.set_axis_off()
@@ -82,6 +95,9 @@ def main(
     out: Annotated[Path, typer.Option(help="The folder for the results.")] = Path("results"),
 ) -> None:
     """Train on generated meshes, segment unseen ones, and save a picture."""
+    result_file = out / "mesh_segmentation.ply"
+    if mesh is not None and mesh.resolve() == result_file.resolve():
+        raise typer.BadParameter("the result would replace --mesh: choose another --out")
     torch.manual_seed(0)
     rng, to_graph = np.random.default_rng(0), FaceGraph()
     own = None if mesh is None else read_mesh(mesh)
@@ -108,8 +124,8 @@ def main(
         labels = segment(own, parts)
         draw(panels[0, 3], own, torch.zeros_like(labels), "Your mesh")
         draw(panels[1, 3], own, labels, f"{len(labels.unique())} parts")
-        np.savetxt(out / "mesh_segmentation.seg", labels, fmt="%d")
-        print(f"Saved the part of each face in {out / 'mesh_segmentation.seg'}")
+        write_mesh(result_file, own, labels)
+        print(f"Saved the part of each face in {result_file}")
     figure.savefig(out / "mesh_segmentation.png", dpi=100)
     print(f"Saved {out / 'mesh_segmentation.png'}")
 

@@ -10,6 +10,7 @@ from sklearn.metrics import rand_score
 from torch_geometric.data import Batch, Data
 
 from benchmarks.meshes import Mesh, average_linkage
+from examples.mesh_segmentation import read_mesh, write_mesh
 from pyg_merge.mesh import FaceGraph, MeshSegmenter
 from pyg_merge.mesh.patches import patch_graph, patch_labels
 
@@ -230,6 +231,20 @@ def test_the_model_refuses_what_it_cannot_use():
         model.fit([graph(pos, face, y=y[1:])])
     with pytest.raises(ValueError, match="no labelled face"):
         model.fit([graph(pos, face, y=y - 2)])
+
+
+def test_the_example_saves_each_part_with_its_face(tmp_path):
+    trimesh = pytest.importorskip("trimesh")
+    pos, face = stair()
+    lines = [f"v {x} {y} {z}" for x, y, z in pos]
+    lines += [f"usemtl m{i % 3}\nf {a} {b} {c}" for i, (a, b, c) in enumerate(face + 1)]
+    (tmp_path / "materials.obj").write_text("\n".join(lines))
+    read = read_mesh(tmp_path / "materials.obj")
+    write_mesh(tmp_path / "parts.ply", read, (read.pos[read.face, 2].mean(0) > 0.5).long())
+    saved = trimesh.load_mesh(tmp_path / "parts.ply", process=False)
+    assert sorted(saved.triangles.tolist()) == sorted(pos[face].tolist())
+    parts = saved.metadata["_ply_raw"]["face"]["data"]["part"].ravel()
+    assert np.array_equal(parts, saved.triangles_center[:, 2] > 0.5)
 
 
 def test_benchmark_rand_error_matches_scikit_learn():
