@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import warnings
 from collections.abc import Iterator
@@ -63,6 +64,7 @@ def _start() -> None:
     # PyG's import calls a deprecated function, and Pillow warns of images that are then refused.
     warnings.filterwarnings("ignore", "`torch.jit.script`")
     warnings.filterwarnings("ignore", ".*decompression bomb")
+    gc.set_threshold(100_000)  # otherwise the collector keeps rescanning torch's imports
 
 
 @app.command()

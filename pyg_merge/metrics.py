@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import coo_array
 from skimage import metrics as image_metrics
-from sklearn import metrics as cluster_metrics
 
 Labels = NDArray[np.int64]
 
@@ -36,11 +35,13 @@ def compare(segments: ArrayLike, truth: ArrayLike) -> Scores:
     >>> scores.covering, scores.vi, scores.asa
     (0.5, 1.0, 1.0)
     """
+    from sklearn.metrics import adjusted_rand_score, rand_score  # slow, and needless to segment
+
     measures = (
         _covering,
-        cluster_metrics.rand_score,
+        rand_score,
         _variation_of_information,
-        cluster_metrics.adjusted_rand_score,
+        adjusted_rand_score,
         _achievable_accuracy,
         _adapted_rand_error,
     )

@@ -36,24 +36,33 @@ def run(command, status=0):
     return result
 
 
+def run_process(python_option, command):
+    start = [sys.executable, python_option, "-c", "from pyg_merge.cli import app; app()"]
+    return subprocess.run(start + command.split(), capture_output=True, text=True, check=False)
+
+
 def contents(folder):
     return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
 
 
 def test_help_does_not_import_torch():
-    command = [sys.executable, "-X", "importtime", "-c", "from pyg_merge.cli import app; app()"]
-    result = subprocess.run([*command, "--help"], capture_output=True, text=True, check=True)
+    result = run_process("-Ximporttime", "--help")
     assert "segment" in result.stdout
     assert "typer" in result.stderr
     assert "torch" not in result.stderr
 
 
+def test_segmenting_does_not_import_scikit_learn():
+    result = run_process("-Ximporttime", "segment images --out results")
+    assert set(contents("results")) == {"a.png", "b.png"}
+    assert "torch" in result.stderr
+    assert "sklearn" not in result.stderr
+
+
 def test_libraries_warnings_stay_off_the_command_line():
     Image.new("1", (10_000, 10_000)).save("huge.png")
     # `-W` shows PyG's use of `torch.jit.script` with any torch, whatever the warning's category.
-    command = [sys.executable, "-Wdefault", "-c", "from pyg_merge.cli import app; app()"]
-    arguments = ["segment", "huge.png", "--out", "results", "--quiet"]
-    result = subprocess.run(command + arguments, capture_output=True, text=True, check=False)
+    result = run_process("-Wdefault", "segment huge.png --out results --quiet")
     assert result.returncode == 1
     assert "past the limit" in result.stderr
     assert "torch.jit.script" not in result.stderr
