@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
+from PIL import Image
 from skimage.measure import label
 
 MAX_PIXELS = 80_000_000
@@ -21,6 +22,9 @@ def check_size(name: str, height: int, width: int) -> None:
 
 def as_image(image: ArrayLike, name: str = "`image`") -> NDArray[Any]:
     """The image as [H, W, C], in its own dtype."""
+    # As an array, such a picture's palette indices or inks would pass for grey or RGBA.
+    if isinstance(image, Image.Image) and image.mode in ("P", "CMYK", "LA"):
+        image = np.asarray(image.convert("RGBA" if image.has_transparency_data else "RGB"))
     pixels = np.asarray(image)
     if pixels.dtype.kind not in "buif":
         raise ValueError(f"{name} must be an array of real numbers, not of {pixels.dtype}")

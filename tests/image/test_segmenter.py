@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from PIL import Image
 from skimage.measure import label
 from skimage.segmentation import felzenszwalb
 
@@ -102,6 +103,13 @@ def test_the_same_picture_gives_the_same_segments(segmenter, photo, convert):
     before = image.copy()
     assert np.array_equal(segmenter.segment(image, 20), segmenter.segment(photo, 20))
     assert np.array_equal(image, before)
+
+
+@pytest.mark.parametrize("mode", ["P", "CMYK", "LA", "RGB"])
+def test_pillow_images_are_segmented_as_they_look(segmenter, photo, mode):
+    picture = Image.fromarray(photo).convert(mode)
+    expected = segmenter.segment(np.array(picture.convert("RGB")), 20)
+    assert np.array_equal(segmenter.segment(picture, 20), expected)
 
 
 def test_transparent_pixels_count_as_white(segmenter, photo):
