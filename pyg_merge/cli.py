@@ -119,7 +119,7 @@ def train(
 
 @app.command()
 def segment(
-    images: Annotated[list[Path], Argument(metavar="IMAGE...", help="Images, or folders of them.")],
+    images: Annotated[list[Path], Argument(help="Images, or folders of them.")],
     out: Annotated[Path, Option(file_okay=False, metavar="DIR", help="Where to write results.")],
     model: ModelFile = None,
     segments: Segments = None,
@@ -134,7 +134,7 @@ def segment(
     overwrite: Overwrite = False,
     quiet: Quiet = False,
 ) -> None:
-    """Write each image's segments to <stem>.<format>, as labels numbered from 0."""
+    """Segment images. Each gives <stem>.<format>, with labels numbered from 0."""
     from tqdm import tqdm
 
     from .image import files
@@ -177,7 +177,7 @@ def evaluate(
     device: Device = "cpu",
     quiet: Quiet = False,
 ) -> None:
-    """Print mean covering, PRI, VI, ARI, ASA and adapted Rand error, as JSON."""
+    """Score against labels. Prints mean covering, PRI, VI, ARI, ASA and ARE, as JSON."""
     folder = images or predictions
     if folder is None or (images and predictions):
         raise typer.BadParameter("give either --images or --predictions")
