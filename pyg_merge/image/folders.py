@@ -26,19 +26,23 @@ def list_files(folder: Path, suffixes: Sequence[str] = IMAGE_SUFFIXES) -> list[P
     return files
 
 
-def group_by_stem(paths: Iterable[Path]) -> dict[str, list[Path]]:
-    """Group files whose stems are the same to a file system that ignores case and Unicode form."""
+def _fold(name: str) -> str:
+    """A name as a file system that ignores case and Unicode form compares it."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _group_by_stem(paths: Iterable[Path]) -> dict[str, list[Path]]:
     groups = defaultdict(list)
     for path in paths:
-        groups[unicodedata.normalize("NFC", path.stem).casefold()].append(path)
+        groups[_fold(path.stem)].append(path)
     return groups
 
 
 def pair_files(images: Path, labels: Path) -> list[tuple[Path, Path]]:
     """Each image in one folder, with the label file of the same stem in another."""
-    label_files = group_by_stem(list_files(labels, LABEL_SUFFIXES))
+    label_files = _group_by_stem(list_files(labels, LABEL_SUFFIXES))
     pairs = []
-    for stem, namesakes in group_by_stem(list_files(images)).items():
+    for stem, namesakes in _group_by_stem(list_files(images)).items():
         if stem not in label_files:
             raise ValueError(f"{namesakes[0]} has no label file of the same name in {labels}")
         for files in (namesakes, label_files[stem]):
@@ -79,8 +83,7 @@ class Destinations:
         """Reserve `path` for a result made from `source`."""
         if path.exists() and _identity(path) in self._inputs:
             raise ValueError(f"{path} is an input, and will not be replaced: choose another --out")
-        (stem,) = group_by_stem([path])
-        if (first := self._sources.setdefault(stem + path.suffix, source)) != source:
+        if (first := self._sources.setdefault(_fold(path.name), source)) != source:
             raise ValueError(f"{path} is the result for {first}: rename one of the two images")
 
     def check_free(self, path: Path, contents: bytes | None = None) -> None:
