@@ -80,6 +80,17 @@ def test_segment_writes_the_labels_and_an_overlay(kind, read):
     assert np.array_equal(read(f"new/results/b.{kind}"), expected)
 
 
+@pytest.mark.parametrize("shape", [(1, 1), (1, 47), (33, 47)])
+def test_results_lie_as_a_viewer_shows_the_image(shape):
+    image = SCENES["a"][0][: shape[0], : shape[1]]
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(image)).save("写真.PNG", exif=exif)
+    run("segment 写真.PNG --out results --overlay")
+    assert np.array_equal(Image.open("results/写真.png"), Segmenter.load().segment(image))
+    assert Image.open("results/写真.overlay.png").size == shape[::-1]
+
+
 def test_a_bad_file_fails_the_batch_but_does_not_stop_it():
     Path("[red]bad.png").write_text("text")
     result = run("segment [red]bad.png missing.png images/a.png --out results", status=1)

@@ -20,7 +20,7 @@ TIFF_SUFFIXES = (".tif", ".tiff")
 
 _LOSSY_FORMATS = ("JPEG", "MPO", "AVIF", "WEBP")
 _LOSSY_CODECS = (COMPRESSION.JPEG, COMPRESSION.OJPEG, COMPRESSION.WEBP)
-_STACK = "it is a stack of pages or frames: save each as its own image"
+_STACK = "it is a stack of pages or frames: save each as its own image, or channels as .npy"
 # For each EXIF orientation: whether to transpose, and then the steps through rows and columns.
 _ORIENTATIONS = {
     2: (False, 1, -1),

@@ -93,6 +93,7 @@ IMAGES = {
     "channels-last.tif": (tiff(MANY), MANY),
     "channels-first.tif": (tiff(MANY.transpose(2, 0, 1)), MANY),
     "imagej.tif": (tiff(MANY.transpose(2, 0, 1), imagej=True), MANY),
+    "channels.ome.tif": (tiff(MANY.transpose(2, 0, 1), metadata={"axes": "CYX"}), MANY),
     "array.npy": (npy(MANY), MANY),
 }
 
