@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import gc
 import json
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import Enum
@@ -22,6 +24,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+
+# torch reports a lack of memory as a RuntimeError.
+_FAILURES = (OSError, ValueError, MemoryError, RuntimeError)
 
 
 class Format(str, Enum):
@@ -52,6 +57,14 @@ FullResolution = Annotated[
 Device = Annotated[str, Option(help="A PyTorch device, such as cuda.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace existing files, but never inputs.")]
 Quiet = Annotated[bool, Option("--quiet", help="Show no progress bars.")]
+
+
+@app.callback()
+def _start() -> None:
+    # PyG's import calls a deprecated function, and Pillow warns of images that are then refused.
+    warnings.filterwarnings("ignore", "`torch.jit.script`")
+    warnings.filterwarnings("ignore", ".*decompression bomb")
+    gc.set_threshold(100_000)  # otherwise the collector keeps rescanning torch's imports
 
 
 @app.command()
@@ -106,7 +119,7 @@ def train(
 
 @app.command()
 def segment(
-    images: Annotated[list[Path], Argument(metavar="IMAGE...", help="Images, or folders of them.")],
+    images: Annotated[list[Path], Argument(help="Images, or folders of them.")],
     out: Annotated[Path, Option(file_okay=False, metavar="DIR", help="Where to write results.")],
     model: ModelFile = None,
     segments: Segments = None,
@@ -121,7 +134,7 @@ def segment(
     overwrite: Overwrite = False,
     quiet: Quiet = False,
 ) -> None:
-    """Write each image's segments to <stem>.<format>, as labels numbered from 0."""
+    """Segment images. Each gives <stem>.<format>, with labels numbered from 0."""
     from tqdm import tqdm
 
     from .image import files
@@ -164,7 +177,7 @@ def evaluate(
     device: Device = "cpu",
     quiet: Quiet = False,
 ) -> None:
-    """Print mean covering, PRI, VI, ARI, ASA and adapted Rand error, as JSON."""
+    """Score against labels. Prints mean covering, PRI, VI, ARI, ASA and ARE, as JSON."""
     folder = images or predictions
     if folder is None or (images and predictions):
         raise typer.BadParameter("give either --images or --predictions")
@@ -221,8 +234,8 @@ def _load(
 def _fatal_errors() -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError) as error:
-        typer.echo(f"error: {error}", err=True)
+    except _FAILURES as error:
+        typer.echo(f"error: {_describe(error)}", err=True)
         raise typer.Exit(1) from error
 
 
@@ -233,8 +246,12 @@ def _file_errors(path: Path, failures: list[Path]) -> Iterator[None]:
 
     try:
         yield
-    except (OSError, ValueError, MemoryError) as error:
+    except _FAILURES as error:
         failures.append(path)
         with tqdm.external_write_mode():
             place = "" if str(path) in str(error) else f"{path}: "
-            typer.echo(f"error: {place}{error}", err=True)
+            typer.echo(f"error: {place}{_describe(error)}", err=True)
+
+
+def _describe(error: Exception) -> str:
+    return f"out of memory. {error}".strip() if isinstance(error, MemoryError) else str(error)

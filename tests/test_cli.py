@@ -1,7 +1,9 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -34,16 +36,37 @@ def run(command, status=0):
     return result
 
 
+def run_process(python_option, command):
+    start = [sys.executable, python_option, "-c", "from pyg_merge.cli import app; app()"]
+    return subprocess.run(start + command.split(), capture_output=True, text=True, check=False)
+
+
 def contents(folder):
     return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
 
 
 def test_help_does_not_import_torch():
-    command = [sys.executable, "-X", "importtime", "-c", "from pyg_merge.cli import app; app()"]
-    result = subprocess.run([*command, "--help"], capture_output=True, text=True, check=True)
+    result = run_process("-Ximporttime", "--help")
     assert "segment" in result.stdout
     assert "typer" in result.stderr
     assert "torch" not in result.stderr
+
+
+def test_segmenting_does_not_import_scikit_learn():
+    result = run_process("-Ximporttime", "segment images --out results")
+    assert set(contents("results")) == {"a.png", "b.png"}
+    assert "torch" in result.stderr
+    assert "sklearn" not in result.stderr
+
+
+def test_libraries_warnings_stay_off_the_command_line():
+    Image.new("1", (10_000, 10_000)).save("huge.png")
+    # `-W` shows PyG's use of `torch.jit.script` with any torch, whatever the warning's category.
+    result = run_process("-Wdefault", "segment huge.png --out results --quiet")
+    assert result.returncode == 1
+    assert "past the limit" in result.stderr
+    assert "torch.jit.script" not in result.stderr
+    assert "bomb" not in result.stderr
 
 
 @pytest.mark.parametrize(
@@ -57,12 +80,31 @@ def test_segment_writes_the_labels_and_an_overlay(kind, read):
     assert np.array_equal(read(f"new/results/b.{kind}"), expected)
 
 
+@pytest.mark.parametrize("shape", [(1, 1), (1, 47), (33, 47)])
+def test_results_lie_as_a_viewer_shows_the_image(shape):
+    image = SCENES["a"][0][: shape[0], : shape[1]]
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(image)).save("写真.PNG", exif=exif)
+    run("segment 写真.PNG --out results --overlay")
+    assert np.array_equal(Image.open("results/写真.png"), Segmenter.load().segment(image))
+    assert Image.open("results/写真.overlay.png").size == shape[::-1]
+
+
 def test_a_bad_file_fails_the_batch_but_does_not_stop_it():
     Path("[red]bad.png").write_text("text")
     result = run("segment [red]bad.png missing.png images/a.png --out results", status=1)
     assert "cannot read [red]bad.png" in result.stderr
     assert "missing.png" in result.stderr
     assert set(contents("results")) == {"a.png"}
+
+
+@pytest.mark.parametrize("error", [MemoryError(), RuntimeError("can't allocate memory")])
+def test_a_lack_of_memory_does_not_stop_the_batch(monkeypatch, error):
+    monkeypatch.setattr(Segmenter, "segment", Mock(side_effect=[error, SCENES["b"][1]]))
+    result = run("segment images --out results", status=1)
+    assert re.search("images/a.png: .*memory", result.stderr)
+    assert set(contents("results")) == {"b.png"}
 
 
 def test_inputs_are_never_replaced():
