@@ -2,17 +2,12 @@
 
 from typing import NamedTuple
 
-import psutil
 import torch
 from torch import Tensor
 
 from .. import ops
 from .checks import check_features, check_finite, check_tensor, require, widen
-
-MAX_NODES = 2**15 - 1
-"""The most nodes in one dense graph: kernels count its entries in 32 bits."""
-
-_MATRICES = 12  # the [B, N, N] tensors alive at once in one layer
+from .memory import check_memory
 
 
 class DenseState(NamedTuple):
@@ -30,7 +25,7 @@ def read_dense(x: Tensor, adj: Tensor, mask: Tensor | None) -> tuple[Tensor, Ten
     x = x if x.dim() == 3 else x.unsqueeze(0)
     if len(x) == 1 and adj.dim() == 3:
         x = x.expand(len(adj), -1, -1)
-    _check_memory(x)
+    check_memory("x", x)
     mask = read_mask(mask, x)
     x = masked(x, mask)
     check_finite("x", x)
@@ -105,24 +100,3 @@ def coalesce_paper(score: Tensor, adj: Tensor, eq: Tensor) -> tuple[Tensor, Tens
     eq = ops.max_times(tentative, tentative)
     adj = ops.max_times(eq, adj)
     return eq, adj.maximum(adj.mT)
-
-
-def _check_memory(x: Tensor) -> None:
-    batch, nodes, _ = x.shape
-    needed = _MATRICES * 4 * batch * nodes * nodes
-    if nodes > MAX_NODES or needed > _memory(x.device):
-        raise ValueError(
-            f"`x` holds {batch} graphs of {nodes} nodes, too many for dense layers: they need "
-            f"about {needed / 2**30:.0f} GiB, and take at most {MAX_NODES} nodes a graph. "
-            "Use MergePooling, or convert the model with to_sparse"
-        )
-
-
-@torch.compiler.assume_constant_result
-def _memory(device: torch.device) -> int:
-    if device.type == "cuda":
-        return torch.cuda.get_device_properties(device).total_memory
-    return _HOST_MEMORY
-
-
-_HOST_MEMORY: int = psutil.virtual_memory().total

@@ -14,6 +14,7 @@ from torch_geometric.data import Data
 from .. import ops
 from .adjacency import MAX_COUNT
 from .checks import as_ids
+from .memory import check_memory
 
 Device = torch.device | str | None
 
@@ -26,15 +27,8 @@ def grid_pairs(shape: Sequence[int], diagonal: bool = False, device: Device = No
     >>> grid_pairs((2, 2)).tolist()
     [[0, 0, 1, 2], [1, 2, 3, 3]]
     """
-    if not shape or min(shape) < 0:
-        raise ValueError(f"`shape` must list sizes of at least 0, not {list(shape)}")
-    moves = [
-        move
-        for move in itertools.product((-1, 0, 1), repeat=len(shape))
-        if move > (0,) * len(shape) and (diagonal or sum(map(abs, move)) == 1)
-    ]
-    if math.prod(shape) * len(moves) > MAX_COUNT:
-        raise ValueError(f"`shape` {list(shape)} gives more than {MAX_COUNT} edges")
+    shape = _read_shape(shape)
+    moves = _moves(shape, diagonal, directions=1)
     inside = torch.zeros(*shape, len(moves), dtype=torch.bool, device=device)
     for kind, move in enumerate(moves):
         axes = tuple(slice(max(-d, 0), n - max(d, 0)) for d, n in zip(move, shape, strict=True))
@@ -47,12 +41,16 @@ def grid_pairs(shape: Sequence[int], diagonal: bool = False, device: Device = No
 
 def grid_edge_index(shape: Sequence[int], diagonal: bool = False, device: Device = None) -> Tensor:
     """The edges of `grid_pairs` in both directions, as PyG's convolutions need them."""
+    shape = _read_shape(shape)
+    _moves(shape, diagonal, directions=2)
     return ops.directed(grid_pairs(shape, diagonal, device), math.prod(shape))[0]
 
 
 def grid_adjacency(shape: Sequence[int], diagonal: bool = False, device: Device = None) -> Tensor:
     """The dense [N, N] adjacency of a grid, with a unit diagonal."""
-    adj = torch.eye(math.prod(shape), device=device)
+    nodes = math.prod(_read_shape(shape))
+    check_memory("shape", torch.empty((), device=device).expand(1, nodes), matrices=1)
+    adj = torch.eye(nodes, device=device)
     u, v = grid_edge_index(shape, diagonal, device)
     adj[u, v] = 1
     return adj
@@ -75,10 +73,9 @@ def image_to_graph(
     if pixels.dim() not in (ndim, ndim + 1):
         raise ValueError(f"`image` must have {ndim} or {ndim + 1} axes, not {list(pixels.shape)}")
     shape = pixels.shape[:ndim]
+    edge_index = grid_edge_index(shape, diagonal, pixels.device)
     x = pixels.reshape(math.prod(shape), math.prod(pixels.shape[ndim:]))
-    data = Data(
-        x if x.is_floating_point() else x.float(), grid_edge_index(shape, diagonal, x.device)
-    )
+    data = Data(x if x.is_floating_point() else x.float(), edge_index)
     if labels is not None:
         y = as_ids("labels", _as_tensor(labels).to(x.device), x.device)
         if y.shape != shape:
@@ -93,12 +90,42 @@ def graph_to_image(values: Tensor, shape: Sequence[int], labels: Tensor | None =
     >>> graph_to_image(torch.tensor([.5, 2.]), (2, 2), labels=torch.tensor([0, 0, 1, 0])).tolist()
     [[0.5, 0.5], [2.0, 0.5]]
     """
+    shape = _read_shape(shape)
     values = values if labels is None else values[labels]
     if len(values) != math.prod(shape):
-        raise ValueError(f"`shape` {list(shape)} does not hold {len(values)} pixels")
-    return values.unflatten(0, tuple(shape))
+        raise ValueError(f"`shape` {shape} does not hold {len(values)} pixels")
+    return values.unflatten(0, shape)
+
+
+def _read_shape(shape: Sequence[int]) -> list[int]:
+    try:
+        sizes = [operator.index(size) for size in shape]  # NumPy's integers would overflow
+    except TypeError:
+        raise TypeError(f"`shape` must list integers, such as (8, 8), not {shape!r}") from None
+    if not sizes or min(sizes) < 0:
+        raise ValueError(f"`shape` must list sizes of at least 0, not {sizes}")
+    if math.prod(sizes) > MAX_COUNT:
+        raise ValueError(f"`shape` {sizes} gives more than {MAX_COUNT} nodes")
+    return sizes
+
+
+def _moves(shape: list[int], diagonal: bool, directions: int) -> list[tuple[int, ...]]:
+    """The steps to a node's later neighbours, if the layers can take that many edges."""
+    moves = [
+        move
+        for move in itertools.product((-1, 0, 1), repeat=len(shape))
+        if move > (0,) * len(shape) and (diagonal or sum(map(abs, move)) == 1)
+    ]
+    starts = (zip(move, shape, strict=True) for move in moves)
+    edges = sum(math.prod(max(n - abs(d), 0) for d, n in axes) for axes in starts)
+    if directions * edges > MAX_COUNT:
+        raise ValueError(f"`shape` {shape} gives more than {MAX_COUNT} edges")
+    return moves
 
 
 def _as_tensor(array: Tensor | ArrayLike) -> Tensor:
-    # NumPy copies flipped and read-only arrays, which torch cannot share.
-    return array if isinstance(array, Tensor) else torch.from_numpy(np.array(array, order="C"))
+    if isinstance(array, Tensor):
+        return array
+    # Torch cannot share flipped, read-only or big-endian arrays, so NumPy copies them.
+    values = np.asarray(array)
+    return torch.from_numpy(values.astype(values.dtype.newbyteorder("="), order="C"))

@@ -27,7 +27,7 @@ def test_neighbours_are_at_distance_one(shape, diagonal, device):
 
 @pytest.mark.parametrize(("shape", "ndim"), [((3, 4), 2), ((3, 4, 2), 2), ((3, 4, 2), 3)])
 def test_images_come_back(shape, ndim):
-    image = np.arange(np.prod(shape), dtype=np.uint16).reshape(shape)[::-1]
+    image = np.arange(np.prod(shape), dtype=">u2").reshape(shape)[::-1]
     labels = np.arange(np.prod(shape[:ndim])).reshape(shape[:ndim])
     data = image_to_graph(image, labels, ndim=ndim)
     assert data.x.dtype == torch.float32
@@ -42,5 +42,10 @@ def test_bad_shapes_are_refused():
         image_to_graph(torch.zeros(3))
     with pytest.raises(ValueError, match="does not hold 5 pixels"):
         graph_to_image(torch.zeros(5), (2, 2))
-    with pytest.raises(ValueError, match="more than"):
-        grid_pairs((50_000, 50_000))
+    for make in (grid_pairs, grid_edge_index, grid_adjacency):
+        with pytest.raises(ValueError, match="more than"):
+            make(np.array([2**16, 2**16], dtype=np.int32))
+        with pytest.raises(ValueError, match="at least 0"):
+            make((-2, 3))
+        with pytest.raises(TypeError, match="`shape` must list integers"):
+            make(8)
