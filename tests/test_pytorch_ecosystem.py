@@ -149,6 +149,12 @@ def test_a_masked_model_compiles_whole_in_eval(device):
     assert_compiles(model.to(device).eval(), random_dense(0, device=device), fullgraph=True)
 
 
+def test_padding_stays_out_of_a_compiled_norm_in_eval(device):
+    model = MergeSequential(nn.BatchNorm1d(4, track_running_stats=False), gnn.MLP([4, 4, 4]))
+    inputs = random_dense(0, device=device)
+    assert_compiles(model.to(device).eval(), inputs, fullgraph=True)
+
+
 def test_sparse_models_compile(device):
     model = SparseSequential(nn.Linear(5, 4), MergePooling(4, rounds=2), SAGEAggregate(4, 3))
     assert_compiles(model.to(device), random_graph(0, device=device))

@@ -7,24 +7,14 @@ from typing import Any
 import torch_geometric.nn as gnn
 from torch import nn
 from torch.nn.parameter import is_lazy
+from torch.nn.utils.parametrize import type_before_parametrizations
 
 from ..graph.rounds import Linkage
 from .aggregate import DenseSAGEAggregate, SAGEAggregate
 from .dense_merge_conv import DenseMergeConv
 from .merge_pooling import MergePooling
 from .sage_conv import SparseSAGEConv
-from .sequential import MergeSequential, SparseSequential
-
-# Modules that, in eval(), give each row a result that depends on that row alone, provided that
-# their children do. Types must match exactly, since a subclass may do anything.
-_PER_NODE = {
-    *(nn.Linear, nn.Identity, nn.Dropout, nn.AlphaDropout, nn.Sequential, nn.ModuleList),
-    *(nn.BatchNorm1d, nn.LayerNorm, nn.RMSNorm, nn.GroupNorm),
-    *(nn.ReLU, nn.ReLU6, nn.LeakyReLU, nn.PReLU, nn.RReLU, nn.ELU, nn.SELU, nn.CELU, nn.GELU),
-    *(nn.SiLU, nn.Mish, nn.Sigmoid, nn.LogSigmoid, nn.Tanh, nn.Softplus, nn.Softsign),
-    *(nn.Hardtanh, nn.Hardswish, nn.Hardsigmoid, nn.Softmax, nn.LogSoftmax, nn.GLU),
-    *(gnn.Linear, gnn.BatchNorm, gnn.LayerNorm, gnn.MLP),
-}
+from .sequential import PER_NODE, MergeSequential, SparseSequential, mixes_rows
 
 
 def to_sparse(
@@ -43,7 +33,8 @@ def to_sparse(
     Args:
         model: A `MergeSequential`, `DenseMergeConv`, `DenseSAGEAggregate`, `DenseSAGEConv` or
             standard per-node module. Anything else raises a TypeError that names it.
-        threshold, linkage, rounds: The settings of every `MergePooling`.
+        threshold, linkage, rounds: The settings of every `MergePooling`. A dense layer's own
+            `threshold` is not read.
         per_node: Further module types that you know to treat each row on its own.
 
     >>> to_sparse(DenseMergeConv(8), threshold=0.7).threshold
@@ -81,22 +72,19 @@ def to_sparse(
 
 
 def _check_per_node(layer: nn.Module, name: str, vouched: Collection[type]) -> None:
-    kind = type(layer)
+    kind = type_before_parametrizations(layer)
     if kind in vouched:
         return
-    if kind not in _PER_NODE:
+    if kind not in PER_NODE:
         raise TypeError(
             f"to_sparse cannot convert {name} ({kind.__name__}). If it treats each row on its own, "
             f"pass per_node=[{kind.__name__}]; if it holds graph layers, convert them one by one"
         )
-    if (
-        not getattr(layer, "track_running_stats", True)
-        or getattr(layer, "mode", None) == "graph"
-        or getattr(layer, "dim", None) in (0, -2)
-    ):
+    if mixes_rows(layer):
         raise TypeError(
             f"to_sparse cannot convert {name} ({kind.__name__}): it mixes rows, and the dense form "
             "repeats a cluster's row for each of its nodes"
         )
     for child_name, child in layer.named_children():
-        _check_per_node(child, f"{name}.{child_name}", vouched)
+        if child_name != "parametrizations":  # those compute weights, and never see the rows
+            _check_per_node(child, f"{name}.{child_name}", vouched)

@@ -8,7 +8,7 @@ from torch_geometric.nn import DenseSAGEConv
 from torch_geometric.utils import scatter
 
 from ..graph.adjacency import Adjacency, as_edge_index
-from ..graph.checks import check_channels, check_features, widen
+from ..graph.checks import check_channels, check_features, check_finite, widen
 from ..graph.info import MergeInfo
 from .aggregate import neighborhood_mean
 
@@ -35,6 +35,7 @@ class SparseSAGEConv(Module):
         check_channels("x", x.size(1), self.lin_root.in_features)
         if info is None:
             i, j = as_edge_index(edge_index, len(x), x.device)
+            check_finite("x", x)
             mean = scatter(widen(x)[j], i, dim_size=len(x), reduce="mean").to(x.dtype)
         else:
             mean = neighborhood_mean(x, edge_index, info)

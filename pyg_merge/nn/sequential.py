@@ -1,10 +1,11 @@
 """Stacks of merges, aggregations and per-node layers."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import torch
-from torch import Tensor
+import torch_geometric.nn as gnn
+from torch import Tensor, nn
 from torch.nn import Module
 from torch_geometric.nn import DenseSAGEConv
 from torch_geometric.nn.inits import reset
@@ -12,7 +13,7 @@ from torch_geometric.nn.inits import reset
 from .. import ops
 from ..graph import dense
 from ..graph.adjacency import Adjacency, as_edge_index
-from ..graph.checks import check_features
+from ..graph.checks import check_channels, check_features
 from ..graph.dense import DenseState
 from ..graph.info import MergeInfo, SparseState
 from ..graph.sparse import contract
@@ -24,11 +25,25 @@ from .sage_conv import SparseSAGEConv
 DENSE_LAYERS = (DenseMergeConv, DenseSAGEAggregate, DenseSAGEConv)
 SPARSE_LAYERS = (MergePooling, SAGEAggregate, SparseSAGEConv)
 
+# Modules that, in eval(), give each row a result that depends on that row alone, provided that
+# their children do. Types must match exactly, since a subclass may do anything.
+PER_NODE = {
+    *(nn.Linear, nn.Identity, nn.Dropout, nn.AlphaDropout, nn.Sequential, nn.ModuleList),
+    *(nn.BatchNorm1d, nn.SyncBatchNorm, nn.LayerNorm, nn.RMSNorm, nn.GroupNorm),
+    *(nn.ReLU, nn.ReLU6, nn.LeakyReLU, nn.PReLU, nn.RReLU, nn.ELU, nn.SELU, nn.CELU, nn.GELU),
+    *(nn.SiLU, nn.Mish, nn.Sigmoid, nn.LogSigmoid, nn.Tanh, nn.Softplus, nn.Softsign),
+    *(nn.Hardtanh, nn.Hardswish, nn.Hardsigmoid, nn.Softmax, nn.LogSoftmax, nn.GLU),
+    *(nn.Hardshrink, nn.Softshrink, nn.Tanhshrink, nn.Softmin, nn.Threshold),
+    *(gnn.Linear, gnn.BatchNorm, gnn.LayerNorm, gnn.MLP),
+}
+
 
 class _Stack(Module):
     def __init__(self, layers: tuple[Module, ...], own: tuple[type, ...], advice: str) -> None:
         super().__init__()
         for layer in layers:
+            if not isinstance(layer, Module):
+                raise TypeError(f"each layer must be a module instance, not {layer!r}")
             if not isinstance(layer, (*own, type(self))) and _takes_a_graph(layer):
                 names = ", ".join(kind.__name__ for kind in own)
                 raise TypeError(
@@ -37,7 +52,8 @@ class _Stack(Module):
                 )
         # A stack within a stack is its layers.
         nested = (layer if isinstance(layer, type(self)) else [layer] for layer in layers)
-        self.layers = torch.nn.ModuleList(layer for part in nested for layer in part)
+        self.layers = nn.ModuleList(layer for part in nested for layer in part)
+        self._batched = {type(layer) for layer in self.layers if "batch" in _arguments(layer)}
 
     def reset_parameters(self) -> None:
         reset(self.layers)
@@ -50,15 +66,24 @@ class _Stack(Module):
 
     def __getitem__(self, index: int | slice) -> Module:
         if isinstance(index, slice):
-            return type(self)(*self.layers[index])
+            part = type(self)(*self.layers[index])
+            part.training = self.training
+            return part
         return self.layers[index]
+
+    def _on_rows(self, layer: Module, rows: Tensor, batch: Tensor | None) -> Tensor:
+        # PyG's norms count the graphs by `batch.max()`, which fails if there are no rows.
+        if type(layer) in self._batched and (torch.compiler.is_compiling() or len(rows) > 0):
+            return layer(rows, batch=batch)
+        return layer(rows)
 
 
 class MergeSequential(_Stack):
     """A dense model: it passes `(x, adj, eq)` through its layers, and `to_sparse` converts it.
 
     `DenseMergeConv`, `DenseSAGEAggregate` and PyG's `DenseSAGEConv` get the graph. Any other module
-    gets the real nodes as rows [nodes, D], so padding never enters a BatchNorm's statistics.
+    gets the real nodes as rows [nodes, D], so padding never enters a BatchNorm's statistics, and
+    their graph ids if it has a `batch` argument, as `GraphNorm` does.
 
     >>> model = MergeSequential(torch.nn.Linear(3, 8), DenseMergeConv(8), DenseMergeConv(8))
     >>> len(model.trace(torch.randn(2, 5, 3), torch.ones(5, 5)))
@@ -88,21 +113,37 @@ class MergeSequential(_Stack):
                 x, adj, eq = state = layer(x, adj, mask, eq, input_adj)
                 if states is not None:
                     states.append(state)
+                    x = x.clone()  # the next layer may work in place
             elif isinstance(layer, DenseSAGEAggregate):
                 x = layer(x, adj, mask)
             elif isinstance(layer, DenseSAGEConv):
+                check_channels("x", x.size(2), layer.in_channels)
                 edges = adj - dense.identity(adj) if eq is None else adj
                 x = dense.masked(layer(x, edges.to(x.dtype)), mask)
             else:
-                x = _per_node(layer, x, mask)
+                x = self._per_node(layer, x, mask)
         return DenseState(x, adj, dense.identity(adj) if eq is None else eq)
+
+    def _per_node(self, layer: Module, x: Tensor, mask: Tensor | None) -> Tensor:
+        compiling = torch.compiler.is_compiling()
+        # A trace is better off with fixed shapes, where the padding cannot reach the real rows.
+        if mask is None or (compiling and all(map(_ignores_other_rows, layer.modules()))):
+            batch = torch.arange(len(x), device=x.device).repeat_interleave(x.size(1))
+            rows = self._on_rows(layer, x.flatten(0, 1), batch)
+            return dense.masked(rows.unflatten(0, x.shape[:2]), mask)
+        real = mask.nonzero(as_tuple=True)
+        if compiling:
+            torch._check(real[0].size(0) > 1)  # BatchNorm asks this, and a trace cannot know
+        rows = self._on_rows(layer, x[real], real[0])
+        return rows.new_zeros(*mask.shape, rows.size(1)).index_put(real, rows)
 
 
 class SparseSequential(_Stack):
     """A sparse model: it passes `(x, edge_index, batch, info)` through its layers.
 
     `MergePooling`, `SAGEAggregate` and converted `DenseSAGEConv` layers get the graph, and any
-    other module gets `x`. `to_sparse` makes one from a `MergeSequential`.
+    other module gets `x`, and `batch` if it has that argument. `to_sparse` makes one from a
+    `MergeSequential`.
     """
 
     def __init__(self, *layers: Module) -> None:
@@ -128,7 +169,7 @@ class SparseSequential(_Stack):
             elif isinstance(layer, SAGEAggregate | SparseSAGEConv):
                 x = layer(x, edge_index, info)
             else:
-                x = layer(x)
+                x = self._on_rows(layer, x, batch)
         if merged and batch is not None and info is not None:
             return SparseState(x, edge_index, batch, info)
         return contract(
@@ -136,19 +177,30 @@ class SparseSequential(_Stack):
         )
 
 
+def is_dense(model: Module) -> bool:
+    return any(isinstance(module, DENSE_LAYERS) for module in model.modules())
+
+
+def mixes_rows(layer: Module) -> bool:
+    """Whether the settings of a `PER_NODE` module make it read other rows even in `eval()`."""
+    return (
+        not getattr(layer, "track_running_stats", True)
+        or getattr(layer, "mode", None) == "graph"
+        or getattr(layer, "dim", None) in (0, -2)
+    )
+
+
+def _ignores_other_rows(layer: Module) -> bool:
+    return not layer.training and type(layer) in PER_NODE and not mixes_rows(layer)
+
+
+def _arguments(layer: Module) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(layer.forward).parameters
+
+
 def _takes_a_graph(layer: Module) -> bool:
-    arguments = inspect.signature(layer.forward).parameters.values()
+    arguments = _arguments(layer).values()
     return sum(a.default is a.empty and a.kind is a.POSITIONAL_OR_KEYWORD for a in arguments) > 1
-
-
-def _per_node(layer: Module, x: Tensor, mask: Tensor | None) -> Tensor:
-    if mask is None or (torch.compiler.is_compiling() and not layer.training):
-        return dense.masked(layer(x.flatten(0, 1)).unflatten(0, x.shape[:2]), mask)
-    rows = x[mask]
-    if torch.compiler.is_compiling():
-        torch._check(rows.size(0) > 1)  # BatchNorm asks this, and a trace cannot know
-    rows = layer(rows)
-    return rows.new_zeros(*mask.shape, rows.size(1)).index_put((mask,), rows)
 
 
 @torch.compiler.disable

@@ -25,6 +25,8 @@ LAYERS = {
     "aggregate": lambda t: DenseSAGEAggregate(4, 4),
     "sage": lambda t: gnn.DenseSAGEConv(4, 4, normalize=t > 0.5),
     "mlp": lambda t: nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Tanh(), nn.Dropout()),
+    "normed": lambda t: nn.utils.parametrizations.weight_norm(nn.Linear(4, 4)),
+    "pyg mlp": lambda t: gnn.MLP([4, 4, 4], act=nn.Tanhshrink()),
     "nested": lambda t: MergeSequential(nn.LayerNorm(4), DenseMergeConv(4, 8, threshold=t)),
 }
 
