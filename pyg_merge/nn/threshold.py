@@ -1,6 +1,7 @@
 """Choosing the threshold on validation data."""
 
 import copy
+import math
 import statistics
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -16,8 +17,8 @@ from ..graph.info import MergeInfo
 from ..graph.regions import split_regions
 from .convert import to_sparse
 from .merge_pooling import MergePooling
-from .sequential import DENSE_LAYERS
-from .transform import run_on
+from .sequential import is_dense
+from .transform import features_of, run_on
 
 Metric = Callable[[ArrayLike, ArrayLike], float]
 
@@ -41,14 +42,14 @@ def choose_threshold(
 
     Args:
         model: A sparse model, called as `model(x, edge_index, batch)`, that returns `info` last.
-            All its merges take each candidate in turn. A dense model goes through `to_sparse`
-            with its defaults; convert it yourself for other settings.
+            If the graphs have `edge_attr`, it gets that by name. All its merges take each candidate
+            in turn. A dense model goes through `to_sparse` with its defaults; convert it yourself
+            for other settings.
         data: Graphs or batches, such as a `DataLoader`, with region ids in `y`.
         thresholds: The candidates. Of those that tie, the middle one wins.
         metric: As in `partition_score`.
     """
-    is_dense = any(isinstance(module, DENSE_LAYERS) for module in model.modules())
-    model = (to_sparse(model) if is_dense else copy.deepcopy(model)).eval()
+    model = (to_sparse(model) if is_dense(model) else copy.deepcopy(model)).eval()
     merges = [module for module in model.modules() if isinstance(module, MergePooling)]
     batches = [data] if isinstance(data, Data) else list(data)
     if not merges or len(thresholds) == 0:
@@ -69,8 +70,8 @@ def partition_score(
 ) -> float:
     """The mean over graphs of `metric(regions, labels)`, by default the adjusted Rand index.
 
-    `model` and `data` are as in `choose_threshold`; put `model` in `eval()` first. Region ids are
-    read as the losses read them, and unlabelled nodes are left out.
+    The sparse `model` and `data` are as in `choose_threshold`; put `model` in `eval()` first.
+    Region ids are read as the losses read them, and unlabelled nodes are left out.
     """
     from sklearn.metrics import adjusted_rand_score  # slow to import
 
@@ -78,11 +79,14 @@ def partition_score(
     device = next((parameter.device for parameter in model.parameters()), None)
     scores = []
     for graphs in [data] if isinstance(data, Data) else data:
-        graphs = graphs if device is None else copy.copy(graphs).to(device)
+        if features_of(graphs).device != device and device is not None:
+            graphs = copy.copy(graphs).to(device)
         info = run_on(model, graphs)[-1]
         scores += [measure(*graph) for graph in _labelled_graphs(info, graphs.y)]
     if not scores:
         raise ValueError("`data` has no labelled node")
+    if any(map(math.isnan, scores)):
+        raise ValueError("`metric` returned NaN")
     return statistics.fmean(scores)
 
 

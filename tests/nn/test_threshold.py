@@ -30,3 +30,13 @@ def test_the_score_is_a_mean_over_graphs_of_their_labelled_nodes():
     other.y = torch.tensor([-1, 2, 2, 3])
     score = partition_score(MergePooling(1, scorer=Closeness()), DataLoader([GRAPH, other], 2))
     assert score == pytest.approx((1 + adjusted_rand_score([2, 2, 3], [0, 1, 1])) / 2)
+
+
+def test_what_cannot_be_scored_is_named():
+    pool = MergePooling(1)
+    with pytest.raises(ValueError, match="`metric` returned NaN"):
+        choose_threshold(pool, GRAPH, metric=lambda regions, labels: torch.nan)
+    with pytest.raises(TypeError, match="convert it with to_sparse"):
+        partition_score(DenseMergeConv(1), GRAPH)
+    with pytest.raises(TypeError, match="`data` must be a Data, not tuple"):
+        partition_score(pool, [(GRAPH.x, GRAPH.edge_index)])
