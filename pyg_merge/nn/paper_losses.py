@@ -62,9 +62,11 @@ def region_targets(
     (tensor([1., 1., 1.]), tensor([1., 1., 0.]))
     """
     check_tensor("y", y)
+    check_tensor("input_adj", input_adj)
     if y.dim() not in (1, 2):
         raise ValueError(f"`y` must have shape [graphs, nodes], not {list(y.shape)}")
-    blank = torch.zeros((), device=y.device).expand(*y.shape, y.size(-1))
+    graphs = input_adj.shape[:1] if input_adj.dim() == 3 and len(input_adj) != 1 else y.shape[:-1]
+    blank = torch.zeros((), device=y.device).expand(*graphs, y.size(-1), y.size(-1))
     same = _regions(blank, y, input_adj, mask)[1]
     return _adjacency(same, input_adj, mask, coalesce), same
 

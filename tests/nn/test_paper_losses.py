@@ -55,6 +55,13 @@ def test_targets_and_loss_match_loops(seed, coalesce):
     torch.testing.assert_close(paper_loss(eq, adj, y, input_adj, mask, coalesce), total / weights)
 
 
+def test_targets_broadcast_either_argument():
+    _, _, y, input_adj, _ = problem(0)
+    ids, graph = y[:1].expand_as(y), input_adj[:1].expand_as(input_adj)
+    torch.testing.assert_close(region_targets(y[0], input_adj), region_targets(ids, input_adj))
+    torch.testing.assert_close(region_targets(y, input_adj[:1]), region_targets(y, graph))
+
+
 class SameFeature(torch.nn.Module):
     def forward(self, x, pairs, context):
         return ((x[pairs[0], 0] - x[pairs[1], 0]).abs() < 0.5).float()
