@@ -1,11 +1,14 @@
 """Untidy graphs give the clean graph's result, and wrong ones a clear error."""
 
+from functools import partial
+
 import pytest
 import torch
 from hypothesis import given
 from torch import nn
 from torch.testing import assert_close
 from torch_geometric import EdgeIndex
+from torch_geometric.nn import DenseSAGEConv
 from torch_geometric.typing import WITH_TORCH_SPARSE, SparseTensor
 
 from pyg_merge import (
@@ -17,12 +20,23 @@ from pyg_merge import (
     SAGEAggregate,
     SparseSequential,
     equality_loss,
+    grid_adjacency,
     grid_pairs,
     merge_loss,
     sparsify,
     to_adj_t,
+    to_sparse,
 )
-from tests.support import Closeness, path, random_dense, random_graph, renumber, scramble, seeds
+from tests.support import (
+    Closeness,
+    path,
+    random_dense,
+    random_graph,
+    renumber,
+    scramble,
+    seeds,
+    to_edges,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse:UserWarning")
 MODES = pytest.mark.parametrize("coalesce", ["exact", "paper"])
@@ -58,7 +72,9 @@ EDGE_FORMS = {
     "int32": lambda e: e.int(),
     "strided": lambda e: e.T.contiguous().T,
     "EdgeIndex": lambda e: EdgeIndex(e, sparse_size=(20, 20), sort_order="row"),
+    "int32 EdgeIndex": lambda e: EdgeIndex(e.int()[:, e[0] > e[1]]),
     "coo": coo,
+    "uncoalesced": lambda e: coo(torch.cat([e.flip(1), e[:1].expand(2, -1), e[:, :9]], dim=1)),
     "csr": lambda e: coo(e).to_sparse_csr(),
     "csc": lambda e: coo(e).to_sparse_csc(),
 }
@@ -179,6 +195,34 @@ def test_isolated_nodes_empty_graphs_and_full_collapse(device):
     assert state.x.flatten().tolist() == [1, 1, 1]
 
 
+@MODES
+def test_dense_isolated_nodes_and_full_collapse(coalesce, device):
+    x = torch.tensor([[2.0], [2], [2], [2], [5]], device=device, requires_grad=True)
+    adj = torch.block_diag(torch.ones(3, 3), torch.zeros(2, 2)).to(device)
+    conv = DenseMergeConv(1, coalesce=coalesce, scorer=Closeness())
+    state = MergeSequential(conv, conv)(x, adj)
+    assert torch.equal(state.eq[0], adj.maximum(torch.eye(5, device=device)))
+    assert_close(state.x[0], x)
+    assert_close(torch.autograd.grad(state.x.sum(), x)[0], torch.ones_like(x))
+
+
+@given(seeds)
+def test_permuted_nodes_with_tied_scores(device, seed):
+    torch.manual_seed(seed)
+    x, order = torch.randn(3, 5)[torch.randint(3, (30,))].to(device), torch.randperm(30).to(device)
+    adj = grid_adjacency((5, 6), device=device)
+    graphs = (x, adj), (x[order], adj[order][:, order])
+    for linkage in ("best", "absorb", "all"):
+        pool = scramble(MergePooling(5, linkage=linkage)).to(device)
+        labels, permuted = (pool(x, adj.nonzero().T).info.labels for x, adj in graphs)
+        assert renumber(labels[order]) == permuted.tolist()
+    for coalesce in ("exact", "paper"):
+        conv = DenseMergeConv(5, coalesce=coalesce, scorer=pool.scorer)
+        state, permuted = (conv(*graph) for graph in graphs)
+        assert torch.equal(state.eq[0, order][:, order], permuted.eq[0])
+        assert_close(state.x[0, order], permuted.x[0])
+
+
 @given(seeds)
 def test_permuted_nodes_and_unsorted_batches(device, seed):
     (x, edge_index), (other, more) = (random_graph(seed + i, device=device) for i in range(2))
@@ -225,6 +269,30 @@ def test_features_keep_their_dtype_and_scores_are_wide(dtype, user, autocast, de
     assert torch.equal(dense.eq, conv(x[:8].to(wide), adj).eq)
 
 
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16, torch.float16])
+def test_stacks_keep_the_dtype(dtype, device):
+    x, adj, mask = random_dense(0, device=device)
+    layers = DenseMergeConv(4), DenseSAGEAggregate(4, 4), DenseSAGEConv(4, 4), DenseMergeConv(4)
+    model = MergeSequential(*layers).to(device, dtype)
+    dense = model(x.to(dtype), adj, mask)
+    sparse = to_sparse(model)(x[mask].to(dtype), *to_edges(adj, mask))
+    assert dense.x.dtype == sparse.x.dtype == sparsify(*dense, mask).x.dtype == dtype
+    assert dense.eq.dtype == dense.adj.dtype == torch.promote_types(dtype, torch.float32)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_half_precision_means_cover_large_clusters(dtype, device):
+    """The sums, and the sparse count, are past float16's range and bfloat16's precision."""
+    x, star = torch.full((70_001, 1), 300, dtype=dtype, device=device), path(70_001, device)
+    star[0] = 0
+    state = MergePooling(1, scorer=Closeness())(x, star)
+    assert (state.x.tolist(), state.info.size.tolist()) == ([[300]], [70_001])
+    conv, adj = DenseMergeConv(1, scorer=Closeness()), x.new_ones(301, 301)
+    assert (conv(x[:301], adj).x == 300).all()
+    aggregate = SAGEAggregate(1, 8).to(x)
+    assert_close(aggregate(x, star)[:1], aggregate(x[:1], path(0, device)))
+
+
 def changed(tensor, index, value):
     tensor = tensor.clone()
     tensor[index] = value
@@ -247,6 +315,8 @@ SPARSE_FAULTS = {
     "`x` has NaN or infinite": lambda x, e: {"x": changed(x, (19, 4), -torch.inf)},
     "between two graphs": lambda x, e: {"batch": torch.arange(20).to(e)},
     "`batch` must have shape": lambda x, e: {"batch": e[0]},
+    "`batch` is on meta": lambda x, e: {"batch": e.new_zeros(20, device="meta")},
+    "`batch` must hold integers": lambda x, e: {"batch": x[:, 0]},
     "negative graph id": lambda x, e: {"batch": e.new_full((20,), -1)},
     "`edge_attr` must have shape": lambda x, e: {"edge_attr": x},
     "`edge_attr` has NaN": lambda x, e: {"edge_attr": e[0] * torch.nan},
@@ -274,6 +344,10 @@ DENSE_FAULTS = {
     r"not \[2, 9, 9\]": lambda x, a: {"adj": a[:2]},
     "`adj` is on meta": lambda x, a: {"adj": a.to("meta")},
     "`mask` must be": lambda x, a: {"mask": a[0]},
+    "`mask` is on meta": lambda x, a: {"mask": a[:, 0].to("meta")},
+    "`adj` must be a tensor": lambda x, a: {"adj": a.tolist()},
+    "`x` must be floating": lambda x, a: {"x": x.long()},
+    "`x` must have shape": lambda x, a: {"x": x[None]},
     "`x` has NaN": lambda x, a: {"x": changed(x, (0, 0, 0), torch.inf)},
     "`x` has 3 channels": lambda x, a: {"x": x[..., :3]},
     "Use MergePooling": lambda x, a: {"x": x[:1, :1].expand(4096, 30_000, 4)},
@@ -284,9 +358,33 @@ DENSE_FAULTS = {
 @pytest.mark.parametrize("message", DENSE_FAULTS)
 def test_dense_faults(message, device):
     x, adj, _ = random_dense(0, device=device)
-    for layer in (DenseMergeConv(4), DenseSAGEAggregate(4, 2)):
-        with pytest.raises(ValueError, match=message):
-            layer.to(device)(**{"x": x, "adj": adj} | DENSE_FAULTS[message](x, adj))
+    layers = DenseMergeConv(4), DenseSAGEAggregate(4, 2), MergeSequential(DenseSAGEConv(4, 2))
+    calls = [layer.to(device) for layer in layers]
+    calls += [partial(sparsify, eq=adj)] * ("channels" not in message)
+    for call in calls:
+        with pytest.raises((ValueError, TypeError), match=message):
+            call(**{"x": x, "adj": adj} | DENSE_FAULTS[message](x, adj))
+
+
+def test_a_wrong_eq_is_refused(device):
+    x, adj, _ = random_dense(0, device=device)
+    for call in (DenseMergeConv(4).to(device), sparsify):
+        for eq in (adj[:, :8], -adj, adj * torch.nan, adj.to("meta")):
+            with pytest.raises(ValueError, match="`eq`"):
+                call(x, adj, eq=eq)
+
+
+def test_a_layer_on_another_device_is_refused(device):
+    sparse, dense = random_graph(0, channels=4, device=device), random_dense(0, device=device)
+    for layer in (
+        MergePooling(4),
+        SAGEAggregate(4, 2),
+        DenseMergeConv(4),
+        DenseSAGEAggregate(4, 2),
+    ):
+        inputs = sparse if isinstance(layer, MergePooling | SAGEAggregate) else dense
+        with pytest.raises(ValueError, match=r"`x` is on .* meta"):
+            layer.to("meta")(*inputs)
 
 
 @pytest.mark.parametrize(

@@ -17,15 +17,21 @@ LEVELS = {
 }
 
 
+def imported_names(node, package):
+    if isinstance(node, ast.ImportFrom):
+        module = resolve_name("." * node.level + (node.module or ""), package)
+        return [f"{module}.{alias.name}" for alias in node.names]
+    return [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+
+
 def test_imports_point_down():
     crossings = set()
     for file in ROOT.rglob("*.py"):
         parts = file.relative_to(ROOT.parent).with_suffix("").parts
         for node in ast.walk(ast.parse(file.read_text("utf-8"))):
-            if isinstance(node, ast.ImportFrom):
-                module = resolve_name("." * node.level + (node.module or ""), ".".join(parts[:-1]))
-                package, target, *_ = f"{module}.{node.names[0].name}".split(".")
-                if package == "pyg_merge" and target != parts[1]:
-                    crossings.add((parts[1], target))
+            for name in imported_names(node, ".".join(parts[:-1])):
+                package, *path = name.split(".")
+                if package == "pyg_merge" and path and path[0] != parts[1]:
+                    crossings.add((parts[1], path[0]))
     assert ("nn", "graph") in crossings
     assert not [pair for pair in crossings if LEVELS[pair[0]] <= LEVELS[pair[1]]]

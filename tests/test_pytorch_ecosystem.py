@@ -93,6 +93,36 @@ def test_thread_counts_threads_and_forked_workers_agree(two_threads):
     assert_close(labels(0), expected[0])
 
 
+@pytest.mark.parametrize("name", LAYERS)
+def test_the_same_seed_gives_the_same_result(name, device):
+    make, graph = LAYERS[name]
+    results = []
+    for _ in range(2):
+        inputs = graph(0, channels=4, device=device)  # it sets the seed
+        results.append(features(make(4).to(device)(*inputs)))
+    assert_close(*results)
+
+
+@pytest.mark.parametrize("coalesce", ["exact", "paper"])
+def test_dense_layers_agree_across_threads_and_forks(coalesce, two_threads):
+    x, adj, mask = random_dense(0, batch=8, n=200)
+    conv = scramble(DenseMergeConv(4, coalesce=coalesce)).requires_grad_(False)
+
+    def equality(_):
+        return conv(x, adj, mask).eq
+
+    expected = equality(0)
+    with ThreadPoolExecutor(2) as threads:
+        assert all(torch.equal(eq, expected) for eq in threads.map(equality, range(4)))
+    loader = torch.utils.data.DataLoader(
+        [0], collate_fn=equality, num_workers=1, multiprocessing_context="fork", timeout=120
+    )
+    assert torch.equal(next(iter(loader)), expected)
+    assert torch.get_num_threads() == 2
+    torch.set_num_threads(1)
+    assert torch.equal(equality(0), expected)
+
+
 def test_kernels_run_with_no_writable_cache(monkeypatch):
     from numba.core import caching
 
