@@ -26,8 +26,9 @@ DENSE_LAYERS = (DenseMergeConv, DenseSAGEAggregate, DenseSAGEConv)
 SPARSE_LAYERS = (MergePooling, SAGEAggregate, SparseSAGEConv)
 
 # Modules that, in eval(), give each row a result that depends on that row alone, provided that
-# their children do. Types must match exactly, since a subclass may do anything.
-PER_NODE = {
+# their children do. Types must match exactly, since a subclass may do anything. It is a tuple
+# because torch 2.8 cannot trace a look-up in a set of types.
+PER_NODE = (
     *(nn.Linear, nn.Identity, nn.Dropout, nn.AlphaDropout, nn.Sequential, nn.ModuleList),
     *(nn.BatchNorm1d, nn.SyncBatchNorm, nn.LayerNorm, nn.RMSNorm, nn.GroupNorm),
     *(nn.ReLU, nn.ReLU6, nn.LeakyReLU, nn.PReLU, nn.RReLU, nn.ELU, nn.SELU, nn.CELU, nn.GELU),
@@ -35,7 +36,7 @@ PER_NODE = {
     *(nn.Hardtanh, nn.Hardswish, nn.Hardsigmoid, nn.Softmax, nn.LogSoftmax, nn.GLU),
     *(nn.Hardshrink, nn.Softshrink, nn.Tanhshrink, nn.Softmin, nn.Threshold),
     *(gnn.Linear, gnn.BatchNorm, gnn.LayerNorm, gnn.MLP),
-}
+)
 
 
 class _Stack(Module):
@@ -53,7 +54,7 @@ class _Stack(Module):
         # A stack within a stack is its layers.
         nested = (layer if isinstance(layer, type(self)) else [layer] for layer in layers)
         self.layers = nn.ModuleList(layer for part in nested for layer in part)
-        self._batched = {type(layer) for layer in self.layers if "batch" in _arguments(layer)}
+        self._batched = [type(layer) for layer in self.layers if "batch" in _arguments(layer)]
 
     def reset_parameters(self) -> None:
         reset(self.layers)
