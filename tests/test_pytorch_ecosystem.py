@@ -93,6 +93,36 @@ def test_thread_counts_threads_and_forked_workers_agree(two_threads):
     assert_close(labels(0), expected[0])
 
 
+@pytest.mark.parametrize("name", LAYERS)
+def test_the_same_seed_gives_the_same_result(name, device):
+    make, graph = LAYERS[name]
+    results = []
+    for _ in range(2):
+        inputs = graph(0, channels=4, device=device)  # it sets the seed
+        results.append(features(make(4).to(device)(*inputs)))
+    assert_close(*results)
+
+
+@pytest.mark.parametrize("coalesce", ["exact", "paper"])
+def test_dense_layers_agree_across_threads_and_forks(coalesce, two_threads):
+    x, adj, mask = random_dense(0, batch=8, n=200)
+    conv = scramble(DenseMergeConv(4, coalesce=coalesce)).requires_grad_(False)
+
+    def equality(_):
+        return conv(x, adj, mask).eq
+
+    expected = equality(0)
+    with ThreadPoolExecutor(2) as threads:
+        assert all(torch.equal(eq, expected) for eq in threads.map(equality, range(4)))
+    loader = torch.utils.data.DataLoader(
+        [0], collate_fn=equality, num_workers=1, multiprocessing_context="fork", timeout=120
+    )
+    assert torch.equal(next(iter(loader)), expected)
+    assert torch.get_num_threads() == 2
+    torch.set_num_threads(1)
+    assert torch.equal(equality(0), expected)
+
+
 def test_kernels_run_with_no_writable_cache(monkeypatch):
     from numba.core import caching
 
@@ -147,6 +177,12 @@ def test_a_masked_model_compiles_whole_in_eval(device):
         nn.Linear(4, 4), nn.BatchNorm1d(4), DenseMergeConv(4, scorer=BoundaryScorer(4))
     )
     assert_compiles(model.to(device).eval(), random_dense(0, device=device), fullgraph=True)
+
+
+def test_padding_stays_out_of_a_compiled_norm_in_eval(device):
+    model = MergeSequential(nn.BatchNorm1d(4, track_running_stats=False), gnn.MLP([4, 4, 4]))
+    inputs = random_dense(0, device=device)
+    assert_compiles(model.to(device).eval(), inputs, fullgraph=True)
 
 
 def test_sparse_models_compile(device):
