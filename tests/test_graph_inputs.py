@@ -309,6 +309,7 @@ SPARSE_FAULTS = {
     "`adj_t` has shape": lambda x, e: {"x": x[:19], "edge_index": coo(e)},
     "at most 2147483644": lambda x, e: {"edge_index": e[:, :1].expand(2, 2**31)},
     r"`x` must have shape \[nodes, channels\]": lambda x, e: {"x": x[None]},
+    "`x` must be a dense tensor": lambda x, e: {"x": x.to_sparse()},
     "`x` must be floating": lambda x, e: {"x": x.long()},
     "`x` has 3 channels": lambda x, e: {"x": x[:, :3]},
     "`x` has NaN": lambda x, e: {"x": changed(x, (4, 1), torch.nan)},

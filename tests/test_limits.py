@@ -22,10 +22,15 @@ from pyg_merge import (
     MergePooling,
     MergeSequential,
     SAGEAggregate,
+    SparseSequential,
+    binary_loss,
+    equality_loss,
     grid_adjacency,
     grid_edge_index,
     grid_pairs,
     image_to_graph,
+    paper_loss,
+    region_targets,
     sparsify,
 )
 from pyg_merge.graph import memory
@@ -44,6 +49,10 @@ def dense(batch, nodes, dtype=torch.float32):
     return ones(batch, nodes, 4, dtype=dtype), ones(nodes, nodes)
 
 
+def targets():
+    return ones(64, 2048, dtype=torch.long), ones(2048, 2048)
+
+
 def compiled_layer():
     torch.compile(DenseSAGEAggregate(4, 4), backend="eager")(*dense(8, 2048))
 
@@ -59,12 +68,22 @@ REFUSED = {
     "stack": (DENSE, lambda: MergeSequential(nn.Linear(4, 4))(*dense(2**20, 2048))),
     "sparsify": (DENSE, lambda: sparsify(*dense(8, 2048), ones(2048, 2048))),
     "dense nodes": (NODES, lambda: DenseMergeConv(4)(*dense(1, 2**15))),
+    "equality_loss": (
+        DENSE,
+        lambda: equality_loss(ones(64, 2048, 2048, dtype=torch.half), *targets()),
+    ),
+    "paper_loss": (DENSE, lambda: paper_loss(*[ones(64, 2048, 2048)] * 2, *targets())),
+    "binary_loss": (DENSE, lambda: binary_loss(ones(64, 2048, 2048))),
+    "region_targets": (DENSE, lambda: region_targets(*targets())),
     "grid_adjacency": (DENSE, lambda: grid_adjacency((150, 150))),
     "grid_adjacency nodes": (NODES, lambda: grid_adjacency((1024, 1024))),
     "grid_pairs nodes": (f"{COUNT} nodes", lambda: grid_pairs((1, 2**31))),
     "grid_pairs edges": (f"{COUNT} edges", lambda: grid_pairs((40_000, 40_000))),
     "grid_edge_index": (f"{COUNT} edges", lambda: grid_edge_index((30_000, 30_000))),
     "image_to_graph": (COUNT, lambda: image_to_graph(ones(30_000, 30_000, dtype=torch.uint8))),
+    "pool nodes": (COUNT, lambda: MergePooling(4)(ones(2**31, 4), path(2))),
+    "aggregate nodes": (COUNT, lambda: SAGEAggregate(4, 4)(ones(2**31, 4), path(2))),
+    "stack nodes": (COUNT, lambda: SparseSequential(nn.Linear(4, 4))(ones(2**31, 4), path(2))),
     "pool edges": (COUNT, lambda: MergePooling(4)(ones(2, 4), ones(2, 2**31, dtype=torch.int32))),
     "aggregate edges": (COUNT, lambda: SAGEAggregate(4, 4)(ones(2, 4), path(2).expand(2, 2**31))),
 }

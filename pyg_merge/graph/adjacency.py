@@ -7,13 +7,10 @@ from torch import Tensor
 from torch_geometric import EdgeIndex
 from torch_geometric.typing import SparseTensor
 
-from .checks import as_ids, check_tensor, extremes
+from .checks import MAX_COUNT, as_ids, check_tensor, extremes
 
 Adjacency = Any
 """An `edge_index` tensor, an `EdgeIndex`, a torch sparse `adj_t` or a `SparseTensor`."""
-
-MAX_COUNT = 2**31 - 4
-"""The most nodes, and the most edges, in one call: kernels count in 32 bits."""
 
 
 def as_edge_index(edges: Adjacency, num_nodes: int, device: torch.device) -> Tensor:
@@ -35,8 +32,10 @@ def as_indices(name: str, edges: Tensor, num_nodes: int, device: torch.device) -
     check_tensor(name, edges)
     if edges.dim() != 2 or len(edges) != 2:
         raise ValueError(f"`{name}` must have shape [2, edges], not {list(edges.shape)}")
-    if max(num_nodes, edges.size(1)) > MAX_COUNT:
-        raise ValueError(f"`x` and `{name}` may hold at most {MAX_COUNT} nodes and edges")
+    if edges.size(1) > MAX_COUNT:
+        raise ValueError(f"`{name}` may hold at most {MAX_COUNT} edges")
+    if edges.dtype == torch.bool:
+        raise TypeError(f"`{name}` must hold integers, not {edges.dtype}")
     edges = as_ids(name, edges, device)
     if edges.numel():
         low, high = extremes(edges)

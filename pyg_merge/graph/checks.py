@@ -5,6 +5,9 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 from torch import Tensor
 
+MAX_COUNT = 2**31 - 4
+"""The most nodes, and the most edges, in one call: kernels count in 32 bits."""
+
 
 def require(condition: Tensor, message: str) -> None:
     """Raise a ValueError unless a one-element tensor is true. In a graph, the device asserts it."""
@@ -57,6 +60,10 @@ def check_features(x: Tensor, *ranks: int) -> None:
     if x.dim() not in ranks:
         shape = "[graphs, nodes, channels]" if 3 in ranks else "[nodes, channels]"
         raise ValueError(f"`x` must have shape {shape}, not {list(x.shape)}")
+    if x.layout != torch.strided:
+        raise TypeError(f"`x` must be a dense tensor, not {x.layout}")
+    if x.size(-2) > MAX_COUNT:
+        raise ValueError(f"`x` may hold at most {MAX_COUNT} nodes, not {x.size(-2)}")
     if not x.is_floating_point():
         raise TypeError(f"`x` must be floating point, not {x.dtype}")
 

@@ -52,16 +52,20 @@ def read_square(name: str, matrix: Tensor) -> Tensor:
     if matrix.dim() not in (2, 3) or matrix.size(-1) != matrix.size(-2):
         shape = list(matrix.shape)
         raise ValueError(f"`{name}` must have shape [graphs, nodes, nodes], not {shape}")
-    return widen(matrix if matrix.dim() == 3 else matrix.unsqueeze(0))
+    matrix = matrix if matrix.dim() == 3 else matrix.unsqueeze(0)
+    check_memory(name, matrix, matrices=4)  # about the peak of a loss
+    return widen(matrix)
 
 
 def broadcast(name: str, tensor: Tensor, x: Tensor, rank: int) -> Tensor:
     """Check a tensor with `rank` node axes, and give it a batch axis of 1 if it has none."""
     check_tensor(name, tensor, x.device)
     nodes = (x.size(1),) * rank
-    if tensor.layout != torch.strided or tensor.shape not in (nodes, (1, *nodes), (len(x), *nodes)):
+    if tensor.layout != torch.strided:
+        raise ValueError(f"`{name}` must be dense, not {tensor.layout}")
+    if tensor.shape not in (nodes, (1, *nodes), (x.size(0), *nodes)):
         raise ValueError(
-            f"`{name}` must be dense with shape {[len(x), *nodes]} or {list(nodes)}, "
+            f"`{name}` must have shape {[len(x), *nodes]} or {list(nodes)}, "
             f"not {list(tensor.shape)}"
         )
     return tensor if tensor.dim() > rank else tensor.unsqueeze(0)
@@ -82,8 +86,19 @@ def all_pairs(batch: int, n: int, device: torch.device) -> Tensor:
     >>> all_pairs(2, 3, torch.device("cpu")).tolist()
     [[0, 0, 1, 3, 3, 4], [1, 2, 2, 4, 5, 5]]
     """
-    upper = torch.triu_indices(n, n, 1, device=device)
-    return upper[:, None].add(torch.arange(batch, device=device)[:, None], alpha=n).flatten(1)
+    return _repeat(torch.triu_indices(n, n, 1, device=device), batch, n)
+
+
+def adjacent_pairs(adj: Tensor) -> Tensor:
+    """The canonical pairs of the B·N nodes. One `adj` for a whole batch is read only once."""
+    if not torch.compiler.is_compiling() and adj.stride(0) == 0:
+        return _repeat(ops.dense_pairs(adj.detach()[:1]), *adj.shape[:2])
+    return ops.dense_pairs(adj.detach())
+
+
+def _repeat(pairs: Tensor, batch: int, n: int) -> Tensor:
+    graph = torch.arange(batch, device=pairs.device)
+    return pairs[:, None].add(graph[:, None], alpha=n).flatten(1)
 
 
 def above(matrix: Tensor, threshold: float) -> Tensor:
@@ -107,5 +122,4 @@ def coalesce_paper(eq: Tensor, adj: Tensor, score: Tensor, pairs: Tensor) -> tup
     """The new (eq, adj) by the paper's equations 6, 1 and 2, with `adj` made symmetric."""
     tentative = ops.raise_equality(eq, adj, score, pairs, True)
     eq = ops.max_times(tentative, tentative)
-    adj = ops.max_times(eq, adj)
-    return eq, adj.maximum(adj.mT)
+    return eq, ops.symmetrize(ops.max_times(eq, adj), adj.diagonal(0, 1, 2) > 0)

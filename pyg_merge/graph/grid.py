@@ -12,8 +12,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from .. import ops
-from .adjacency import MAX_COUNT
-from .checks import as_ids
+from .checks import MAX_COUNT, as_ids
 from .memory import check_memory
 
 Device = torch.device | str | None

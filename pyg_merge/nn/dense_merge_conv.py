@@ -6,7 +6,6 @@ from torch import Tensor
 from torch.nn import Module
 from torch_geometric.nn.inits import reset
 
-from .. import ops
 from ..graph import dense
 from ..graph.checks import check_channels, check_threshold, widen
 from ..graph.dense import DenseState
@@ -82,7 +81,7 @@ class DenseMergeConv(Module):
         known = dense.identity(adj) if eq is None else dense.read_matrix("eq", eq, x, mask)
         # A GPU scores every pair sooner than it tells the host how many are adjacent.
         every_pair = x.is_cuda and type(self.scorer) is PairScorer
-        pairs = dense.all_pairs(batch, n, x.device) if every_pair else ops.dense_pairs(adj.detach())
+        pairs = dense.all_pairs(batch, n, x.device) if every_pair else dense.adjacent_pairs(adj)
 
         def edge_size() -> Tensor:
             if eq is None:

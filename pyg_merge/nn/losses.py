@@ -11,8 +11,6 @@ from ..graph.partition import take
 from ..graph.regions import RegionTable, split_regions
 from ..graph.steps import replay
 
-_EPSILON = 1e-7  # keeps the gradient finite where a score has rounded to 0 or 1
-
 
 @torch.compiler.disable
 def equality_loss(eq: Tensor, y: Tensor, input_adj: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -25,26 +23,23 @@ def equality_loss(eq: Tensor, y: Tensor, input_adj: Tensor, mask: Tensor | None 
         input_adj: The adjacency before any merge.
         mask: The real nodes [B, N].
     """
-    eq, same, counted = equality_targets(eq, y, input_adj, mask)
-    likelihood = torch.where(counted, torch.where(same, eq, 1 - eq) + _EPSILON, 1)
-    loss = -likelihood.log().sum() / counted.sum().clamp(min=1)
+    eq, region = read_regions(eq, y, input_adj, mask)
+    labelled = (region >= 0).sum(1)
+    loss = ops.region_entropy(eq, region) / (labelled * (labelled - 1)).sum().clamp(min=1)
     check_finite("eq", loss)
     return loss
 
 
-def equality_targets(
+def read_regions(
     eq: Tensor, y: Tensor, input_adj: Tensor, mask: Tensor | None
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Check a dense loss's arguments. Returns `eq`, its target, and the pairs that count."""
+) -> tuple[Tensor, Tensor]:
+    """Check a dense loss's arguments. Returns `eq`, and the int32 region of each node or -1."""
     eq = dense.read_square("eq", eq)
     mask = dense.read_mask(mask, eq)
     y = as_ids("y", dense.broadcast("y", y, eq, 1), eq.device).expand(eq.shape[:2])
     y = y if mask is None else y.masked_fill(~mask, -1)
-    pairs = ops.dense_pairs(dense.read_matrix("input_adj", input_adj, eq, mask).detach())
-    region = split_regions(y.flatten(), pairs).view(y.shape).int()
-    counted = (region >= 0)[:, :, None] & (region >= 0)[:, None, :]
-    counted.diagonal(0, 1, 2).fill_(False)
-    return eq, region[:, :, None] == region[:, None, :], counted
+    adj = dense.read_matrix("input_adj", input_adj, eq, mask)
+    return eq, split_regions(y.flatten(), dense.adjacent_pairs(adj)).view(y.shape).int()
 
 
 @torch.compiler.disable
@@ -96,5 +91,5 @@ def supervised_layers(info: MergeInfo) -> list[MergeInfo]:
 def weighted_cross_entropy(terms: list[tuple[Tensor, Tensor, Tensor]]) -> Tensor:
     """One weighted mean over rounds of (score, target, weight), or 0 if nothing has weight."""
     score, target, weight = (torch.cat(parts) for parts in zip(*terms, strict=True))
-    loss = torch.lerp((1 - score + _EPSILON).log(), (score + _EPSILON).log(), target)
+    loss = torch.lerp((1 - score + ops.EPSILON).log(), (score + ops.EPSILON).log(), target)
     return -(loss * weight).sum() / weight.sum().clamp(min=torch.finfo(weight.dtype).tiny)

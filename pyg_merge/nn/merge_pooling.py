@@ -10,7 +10,7 @@ from torch.nn import Module
 from torch_geometric.nn.inits import reset
 
 from ..graph.adjacency import Adjacency
-from ..graph.checks import check_channels, check_positive, check_threshold
+from ..graph.checks import check_channels, check_positive, check_tensor, check_threshold
 from ..graph.graph import Graph
 from ..graph.hierarchy import Hierarchy
 from ..graph.info import MergeInfo, SparseState, check_info
@@ -114,6 +114,7 @@ class MergePooling(Module):
         Returns `(x, edge_index, batch)` for that layer's input. `layers` undoes several layers
         that passed their `info` on; None undoes them all.
         """
+        check_tensor("x", x)
         node_sizes(check_info(info), x)
         check_positive("layers", layers)
         stack = info.layers()[::-1]

@@ -5,9 +5,10 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from .. import ops
 from ..graph import dense
 from ..graph.checks import check_finite, check_tensor, require
-from .losses import equality_targets
+from .losses import read_regions
 
 
 @torch.compiler.disable
@@ -67,6 +68,7 @@ def region_targets(
         raise ValueError(f"`y` must have shape [graphs, nodes], not {list(y.shape)}")
     graphs = input_adj.shape[:1] if input_adj.dim() == 3 and len(input_adj) != 1 else y.shape[:-1]
     blank = torch.zeros((), device=y.device).expand(*graphs, y.size(-1), y.size(-1))
+    dense.read_square("y", blank)  # so that a refusal names an argument of this function
     same = _regions(blank, y, input_adj, mask)[1]
     return _adjacency(same, input_adj, mask, coalesce), same
 
@@ -103,7 +105,8 @@ def _regions(
     eq: Tensor, y: Tensor, input_adj: Tensor, mask: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The checked `eq`, its 0/1 target, and the labelled nodes."""
-    eq, same, counted = equality_targets(eq, y, input_adj, mask)
+    eq, region = read_regions(eq, y, input_adj, mask)
+    same, counted = ops.region_pairs(region)
     mask = dense.read_mask(mask, eq)
     real = counted.new_ones(eq.shape[:2]) if mask is None else mask
     target = (same & counted).to(eq.dtype)

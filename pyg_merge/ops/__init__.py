@@ -10,9 +10,11 @@ edge once, with the smaller node first, in sorted order.
 
 from .dense import closure, max_times
 from .dispatch import primitive
+from .entropy import region_entropy
 from .matrices import dense_pairs, raise_equality, symmetrize
 from .means import neighbor_mean, segment_mean
 from .reference import edges, forests
+from .reference.entropy import EPSILON, region_pairs
 from .scores import boundary_scores, pair_scores
 
 undirected = primitive(edges.undirected)
@@ -26,6 +28,7 @@ dendrogram = primitive(forests.dendrogram)
 ranking = primitive(forests.ranking)
 
 __all__ = [
+    "EPSILON",
     "boundary_scores",
     "closure",
     "components",
@@ -39,6 +42,8 @@ __all__ = [
     "quotient",
     "raise_equality",
     "ranking",
+    "region_entropy",
+    "region_pairs",
     "segment_mean",
     "select_edges",
     "spanning_forest",

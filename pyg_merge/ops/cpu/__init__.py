@@ -3,6 +3,7 @@
 from .boundary_scores import boundary_scores
 from .closure import closure, closure_backward
 from .edges import directed, overlap, undirected
+from .entropy import region_entropy, region_entropy_backward
 from .forests import components, dendrogram, spanning_forest
 from .matrices import (
     dense_pairs,
@@ -36,6 +37,8 @@ __all__ = [
     "raise_equality",
     "raise_equality_backward",
     "ranking",
+    "region_entropy",
+    "region_entropy_backward",
     "segment_mean",
     "segment_mean_backward",
     "select_edges",

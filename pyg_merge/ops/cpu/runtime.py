@@ -5,7 +5,9 @@ times less than with torch's or Numba's allocator. Kernels cast indices to unsig
 spares Numba its test for negative ones.
 """
 
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -14,9 +16,14 @@ from torch import Tensor
 
 Array = NDArray[Any]
 
+_SOURCES = sorted(Path(__file__).parent.glob("*.py"))
+_DIGEST = f"_{zlib.crc32(b''.join(file.read_bytes() for file in _SOURCES)):08x}"
+
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile on first use, and cache the result on disk if any cache folder is writable."""
+    # Numba's cache notices changes only to a kernel's own file, but not to those that it calls.
+    function.__qualname__ += _DIGEST
     options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     try:
         return numba.njit(function, cache=True, **options)

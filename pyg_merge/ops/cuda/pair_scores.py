@@ -13,7 +13,8 @@ from torch import Tensor
 from .runtime import any_of, blocks, ends, launch, launch_over, relu, sigmoid, span
 
 _NODES, _COLUMNS, _DEPTH = 64, 64, 16  # a tile of the projection
-_EDGES, _UNITS = 32, 64  # a tile of the hidden layer
+_EDGES, _UNITS = 64, 16  # a tile of the hidden layer
+_COPIES = tl.constexpr(64)  # of the small gradients, so that programs do not queue to add to them
 
 
 def pair_scores(x: Tensor, pairs: Tensor, weights: list[Tensor]) -> Tensor:
@@ -29,10 +30,11 @@ def pair_scores_backward(
 ) -> list[Tensor]:
     w0, b0, w1, b1 = weights
     hidden, projected = w0.size(0), _project(x, w0, b0)
-    dprojected, drest = torch.zeros_like(projected), x.new_zeros(2 * hidden + 1, dtype=torch.double)
+    dprojected = torch.zeros_like(projected)
+    drest = x.new_zeros(_COPIES.value, 2 * hidden + 1, dtype=torch.float64)
     arguments = projected, pairs, w1, b1, grad, dprojected, drest, hidden, _UNITS
     launch_over(pairs.size(1), _EDGES, _backward, *arguments)
-    db0, dw1, db1 = (part.float() for part in drest.split(hidden))
+    db0, dw1, db1 = (part.float() for part in drest.sum(0).split(hidden))
     dx = dprojected @ w0.reshape(2 * hidden, -1)
     return [dx, (dprojected.T @ x).view(w0.shape), db0, dw1[None], db1]
 
@@ -105,11 +107,12 @@ def _backward(
     count: tl.tensor,
     EDGES: tl.constexpr,
 ) -> None:
-    """`drest` holds the gradients of b0, w1 and b1, end to end."""
+    """Each row of `drest` holds a share of the gradients of b0, w1 and b1, end to end."""
     edge, real = span(count, EDGES)
     share = tl.load(grad + edge, real, other=0) * 0.5
     if any_of(share != 0):  # a closure passes gradients to N - 1 pairs only
         u, v = ends(pairs, count, edge, real)
+        drest += tl.program_id(0) % _COPIES * (2 * hidden + 1)
         there, back = _both_ways(projected, u, v, w1, b1, hidden, UNITS)
         dthere, dback = share * there * (1 - there), share * back * (1 - back)
         _add(drest + 2 * hidden, tl.sum(dthere + dback, 0), None)
