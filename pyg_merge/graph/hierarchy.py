@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from .. import ops
+from ..ops import take, where
 from .checks import as_ids, check_positive, check_threshold, require
-from .partition import Partition, take, where
+from .partition import Partition
 from .rounds import Agglomeration
 from .sparse import SparseInput
 from .steps import Round, Step, anchored

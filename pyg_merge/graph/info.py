@@ -9,7 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .partition import Partition, take
+from ..ops import take
+from .partition import Partition
 from .steps import Step
 
 

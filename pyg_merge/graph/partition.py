@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import ops
+from ..ops import take, where
 
 
 class Partition(NamedTuple):
@@ -43,16 +44,6 @@ class Partition(NamedTuple):
     def then(self, coarser: Partition) -> Partition:
         """This partition followed by a partition of its clusters."""
         return Partition(take(coarser.cluster, self.cluster), take(self.first, coarser.first))
-
-
-def where(condition: Tensor) -> Tensor:
-    """The places where a vector is true."""
-    return condition.nonzero().squeeze(1)
-
-
-def take(rows: Tensor, index: Tensor) -> Tensor:
-    """rows[index], by the operator that is several times faster on the CPU."""
-    return rows.index_select(0, index)
 
 
 def first_members(members: Tensor, group: Tensor, count: int) -> Tensor:

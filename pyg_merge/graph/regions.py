@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from .. import ops
-from .partition import Partition, first_members, take
+from ..ops import take, where
+from .partition import Partition, first_members
 
 
 def split_regions(y: Tensor, pairs: Tensor) -> Tensor:
@@ -19,7 +20,7 @@ def split_regions(y: Tensor, pairs: Tensor) -> Tensor:
     y = y.clamp(min=-1)
     yu, yv = take(y, pairs[0]), take(y, pairs[1])
     region = Partition.connected(pairs, len(y), yu == yv).cluster
-    rim = pairs[:, (yu < 0) != (yv < 0)]
+    rim = pairs[:, where((yu < 0) != (yv < 0))]
     if rim.size(1) > 0:
         known, unknown = torch.where(y[rim[0]] >= 0, rim, rim.flip(0))
         # Join the pieces that have the same id and touch the same unlabelled patch.

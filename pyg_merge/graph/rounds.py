@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from .. import ops
+from ..ops import take, where
 from .graph import Graph
-from .partition import Partition, take, where
+from .partition import Partition
 from .steps import Round, Step, Window, outcome
 from .window import lift, surroundings
 

@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from .. import ops
+from ..ops import take
 from .adjacency import Adjacency, as_edge_index
 from .checks import as_ids, check_features, check_finite, check_tensor, require, widen
 from .graph import Graph, mean_rows
 from .info import MergeInfo, SparseState, check_info
-from .partition import Partition, take
+from .partition import Partition
 from .steps import Step
 
 
@@ -44,7 +45,7 @@ class SparseInput:
         batch = _read_batch(batch, pairs, len(x))
         size = node_sizes(info, x)
         if info is None:
-            edge_size, pair_attr = pairs.new_ones(pairs.size(1)), None
+            edge_size, pair_attr = ops.ones(pairs.size(1), x.device), None
         else:
             edge_size, pair_attr = _inherit(info, pairs, with_attr=edge_attr is None)
         if edge_attr is not None:
@@ -118,7 +119,7 @@ def contract(
 def node_sizes(info: MergeInfo | None, x: Tensor) -> Tensor:
     """The number of original nodes behind each row of `x`."""
     if info is None:
-        return x.new_ones(len(x), dtype=torch.long)
+        return ops.ones(x.size(0), x.device)
     check_tensor("info", check_info(info).size, x.device)
     if len(info.size) != len(x):
         raise ValueError(f"`info` describes {len(info.size)} nodes, but `x` has {len(x)}")
@@ -148,7 +149,7 @@ def _read_edge_attr(edge_attr: Tensor, edge_index: Tensor, pairs: Tensor, num_no
     check_finite("edge_attr", edge_attr)
     if pairs is edge_index:
         return edge_attr
-    nodes, ones = torch.arange(num_nodes, device=pairs.device), pairs.new_ones(count)
+    nodes, ones = torch.arange(num_nodes, device=pairs.device), ops.ones(count, pairs.device)
     edge_map = ops.quotient(edge_index, nodes, num_nodes, ones)[2]
     return mean_rows(edge_attr, edge_map, ones, pairs.size(1))
 

@@ -4,10 +4,11 @@ import torch
 from torch import Tensor
 
 from .. import ops
+from ..ops import where
 from .checks import check_threshold
 from .dense import above, read_dense, read_matrix
 from .info import SparseState
-from .partition import Partition, where
+from .partition import Partition
 from .sparse import SparseInput
 
 

@@ -7,7 +7,8 @@ from typing import NamedTuple, TypeVar
 
 from torch import Tensor
 
-from .partition import Partition, take
+from ..ops import take
+from .partition import Partition
 
 State = TypeVar("State")
 
@@ -43,6 +44,11 @@ def outcome(steps: Sequence[Step]) -> Partition:
     for step in reversed(steps[:-1]):  # small to large, so the cost is that of the steps
         partition = step.partition.then(partition)
     return partition
+
+
+def each_round(steps: Sequence[Step]) -> Iterator[Round]:
+    for step in steps:
+        yield from each_round(step.steps) if isinstance(step, Window) else [step]
 
 
 def replay(

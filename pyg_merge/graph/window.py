@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 from .. import ops
+from ..ops import where
 from .graph import Graph
-from .partition import Partition, where
+from .partition import Partition
 
 _SHARE = 4  # a window holds at most 1/_SHARE of the graph's edges
 

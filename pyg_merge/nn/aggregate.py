@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 from torch.nn import Module
-from torch.nn.functional import linear
 from torch.nn.parameter import UninitializedParameter
 from torch_geometric.nn import Linear
 
@@ -30,11 +29,10 @@ class _Aggregate(Module):
         if isinstance(self.lin.weight, UninitializedParameter):
             self.lin(self.lin.bias.new_zeros(0, 2 * x.size(-1)))
         check_channels("x", x.size(-1), self.lin.weight.size(1) // 2)
-        # In two halves and in place, which spares three tensors of the size of `x` in each pass.
-        own, other = self.lin.weight.tensor_split(2, dim=1)
-        out = linear(x.flatten(0, -2), own, self.lin.bias)
-        out.addmm_(mean.flatten(0, -2).to(out.dtype), other.T.to(out.dtype))
-        return out.relu_().unflatten(0, x.shape[:-1])
+        arguments = [x.flatten(0, -2), mean.flatten(0, -2), self.lin.weight, self.lin.bias]
+        if torch.is_autocast_enabled(x.device.type) and x.dtype != torch.float64:
+            arguments = [t.to(torch.get_autocast_dtype(x.device.type)) for t in arguments]
+        return ops.linear_relu(*arguments).unflatten(0, x.shape[:-1])
 
     def extra_repr(self) -> str:
         return f"{self.in_channels}, {self.out_channels}"

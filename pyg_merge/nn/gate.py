@@ -15,8 +15,9 @@ from torch import Tensor
 
 from .. import ops
 from ..graph.graph import Graph
-from ..graph.partition import Partition, take, where
-from ..graph.steps import Round, Step, anchored
+from ..graph.partition import Partition
+from ..graph.steps import Round, Step, anchored, each_round
+from ..ops import take, where
 
 _MAX_LOGIT = 3.0  # above that of the threshold: 0.95 for a threshold of 0.5
 _MIN_MERGES = 0.4  # as a share of the input's nodes, or of its edges if those are fewer
@@ -25,21 +26,24 @@ _MANY_EDGES = 256
 _STRENGTH = 0.5
 
 
-def merge_gate(steps: Sequence[Step], partition: Partition) -> tuple[Tensor, Tensor]:
-    """The mean score of the edges that merged each cluster (1 if none did), and those scores."""
-    scores, clusters = [], []
+def merge_gate(steps: Sequence[Step], partition: Partition) -> Tensor:
+    """The mean score of the edges that merged each cluster, or 1 if none did."""
+    parts = []
     for step, destination in anchored(steps, partition.cluster):
-        edges = where(step.chosen)
-        scores.append(take(step.score, edges))
-        clusters.append(take(destination, take(step.pairs[0], edges)))
-    chosen, cluster = torch.cat(scores), torch.cat(clusters)
-    ones = torch.ones_like(cluster)
-    mean, count = ops.segment_mean(chosen[:, None], cluster, ones, partition.num_clusters)
-    return torch.where(count > 0, mean[:, 0], 1), chosen
+        cluster, first = step.partition
+        if len(first) < len(cluster) or not parts:
+            home = take(cluster, step.pairs[0])
+            mean, count = ops.segment_mean(step.score[:, None], home, step.chosen, len(first))
+            parts.append((mean, take(destination, first), count))
+    means, homes, counts = (torch.cat(part) for part in zip(*parts, strict=True))
+    mean, count = ops.segment_mean(means, homes, counts, partition.num_clusters)
+    return torch.where(count > 0, mean[:, 0], 1)
 
 
-def guard(gate: Tensor, chosen: Tensor, first: Round, merged: Graph, threshold: float) -> Tensor:
+def guard(gate: Tensor, steps: Sequence[Step], merged: Graph, threshold: float) -> Tensor:
     """The same gate, with the penalty joined to its backward pass."""
+    first, *_ = rounds = list(each_round(steps))
+    chosen = torch.cat([take(step.score, where(step.chosen)) for step in rounds])
     nodes, edges, logit = len(first.size), len(first.score), chosen.logit(1e-7)
     if edges == 0:
         return gate

@@ -7,9 +7,9 @@ from .. import ops
 from ..graph import dense
 from ..graph.checks import as_ids, check_finite
 from ..graph.info import MergeInfo, check_info
-from ..graph.partition import take
 from ..graph.regions import RegionTable, split_regions
 from ..graph.steps import replay
+from ..ops import take
 
 
 @torch.compiler.disable

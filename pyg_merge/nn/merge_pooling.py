@@ -1,7 +1,7 @@
 """MERGE on sparse graphs."""
 
 from collections.abc import Sequence
-from typing import Any, cast, get_args
+from typing import Any, get_args
 
 import numpy as np
 import torch
@@ -14,10 +14,10 @@ from ..graph.checks import check_channels, check_positive, check_tensor, check_t
 from ..graph.graph import Graph
 from ..graph.hierarchy import Hierarchy
 from ..graph.info import MergeInfo, SparseState, check_info
-from ..graph.partition import take
 from ..graph.rounds import Agglomeration, Linkage
 from ..graph.sparse import SparseInput, node_sizes
-from ..graph.steps import Round, outcome
+from ..graph.steps import outcome
+from ..ops import take
 from .gate import guard, merge_gate
 from .scorers import PairScorer, ScorerContext, run_scorer
 
@@ -101,9 +101,9 @@ class MergePooling(Module):
         partition = outcome(steps)
         gate = None
         if self.gate:
-            gate, chosen = merge_gate(steps, partition)
+            gate = merge_gate(steps, partition)
             if self.training and gate.requires_grad and self._learns():
-                gate = guard(gate, chosen, cast(Round, steps[0]), merged, thresholds[-1])
+                gate = guard(gate, steps, merged, thresholds[-1])
         return source.report(merged, partition, steps, gate)
 
     def unpool(

@@ -10,8 +10,9 @@ from torch.nn.functional import one_hot
 from .. import ops
 from ..graph.checks import as_ids, check_features, check_tensor, require, widen
 from ..graph.info import MergeInfo
-from ..graph.partition import Partition, take
+from ..graph.partition import Partition
 from ..graph.steps import replay
+from ..ops import take
 from .losses import supervised_layers, weighted_cross_entropy
 
 

@@ -11,10 +11,12 @@ edge once, with the smaller node first, in sorted order.
 from .dense import closure, max_times
 from .dispatch import primitive
 from .entropy import region_entropy
+from .linear import linear_relu
 from .matrices import dense_pairs, raise_equality, symmetrize
 from .means import neighbor_mean, segment_mean
-from .reference import edges, forests
+from .reference import edges, forests, vectors
 from .reference.entropy import EPSILON, region_pairs
+from .reference.vectors import ones
 from .scores import boundary_scores, pair_scores
 
 undirected = primitive(edges.undirected)
@@ -26,6 +28,8 @@ components = primitive(forests.components)
 spanning_forest = primitive(forests.spanning_forest)
 dendrogram = primitive(forests.dendrogram)
 ranking = primitive(forests.ranking)
+take = primitive(vectors.take)
+where = primitive(vectors.where)
 
 __all__ = [
     "EPSILON",
@@ -35,8 +39,10 @@ __all__ = [
     "dendrogram",
     "dense_pairs",
     "directed",
+    "linear_relu",
     "max_times",
     "neighbor_mean",
+    "ones",
     "overlap",
     "pair_scores",
     "quotient",
@@ -48,5 +54,7 @@ __all__ = [
     "select_edges",
     "spanning_forest",
     "symmetrize",
+    "take",
     "undirected",
+    "where",
 ]

@@ -9,7 +9,7 @@ _segment_mean_backward = operator(
 )
 segment_mean = operator(
     means.segment_mean,
-    fake=lambda x, group, weight, count: (x.new_empty(count, x.size(1)), weight.new_empty(count)),
+    fake=lambda x, group, weight, count: (x.new_empty(count, x.size(1)), group.new_empty(count)),
     save=lambda x, group, weight, count, output: (group, weight, output[1]),
     gradient=lambda saved, grad, _: [_segment_mean_backward(grad, *saved)],
 )

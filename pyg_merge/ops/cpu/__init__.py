@@ -17,6 +17,7 @@ from .means import neighbor_mean, neighbor_mean_backward, segment_mean, segment_
 from .pair_scores import pair_scores, pair_scores_backward
 from .quotient import quotient
 from .selection import ranking, select_edges
+from .vectors import take, where
 
 __all__ = [
     "boundary_scores",
@@ -45,5 +46,7 @@ __all__ = [
     "spanning_forest",
     "symmetrize",
     "symmetrize_backward",
+    "take",
     "undirected",
+    "where",
 ]

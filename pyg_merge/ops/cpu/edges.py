@@ -1,14 +1,13 @@
 """Edge lists, and sparse rows."""
 
-import itertools
-
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..reference import vectors
 from .quotient import accumulate, quotient
 from .runtime import Array, array, kernel
-from .threads import each, in_parallel, spans
+from .threads import each, in_parallel, offsets, spans
 
 
 def undirected(edge_index: Tensor, num_nodes: int) -> Tensor:
@@ -16,12 +15,15 @@ def undirected(edge_index: Tensor, num_nodes: int) -> Tensor:
     parts = spans(len(u), 1)
     upward, disorder, balance = zip(*each(lambda i, j: _survey(u, v, i, j), parts), strict=True)
     if any(disorder) or (sum(upward) < len(u) and sum(balance) % 2**64):
-        nodes, ones = torch.arange(num_nodes, device="cpu"), torch.ones_like(edge_index[0])
+        nodes, ones = (
+            torch.from_numpy(np.arange(num_nodes)),
+            vectors.ones(len(u), edge_index.device),
+        )
         return quotient(edge_index, nodes, num_nodes, ones)[0]
     if sum(upward) == len(u):
         return edge_index
     # PyG's usual form, sorted with both directions, needs no sort.
-    pairs, cuts = np.empty((2, sum(upward)), np.int64), [0, *itertools.accumulate(upward)]
+    pairs, cuts = np.empty((2, sum(upward)), np.int64), offsets(upward)
     rows = [(u[i:j], v[i:j], *pairs[:, cuts[k] : cuts[k + 1]]) for k, (i, j) in enumerate(parts)]
     each(_take_upward, rows)
     return torch.from_numpy(pairs)

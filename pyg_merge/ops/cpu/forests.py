@@ -1,14 +1,12 @@
 """Union-find in which a tree's root is its first node. Threads may share one forest."""
 
-import itertools
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from .atomics import read, replace, write
 from .runtime import Array, array, kernel
-from .threads import each, in_parallel, spans
+from .threads import each, in_parallel, offsets, spans
 
 _BLOCK = 1024
 
@@ -18,7 +16,7 @@ def components(pairs: Tensor, chosen: Tensor | None, num_nodes: int) -> tuple[Te
     marks = np.ones(len(u), bool) if chosen is None else array(chosen)
     in_parallel(lambda i, j: _join(u[i:j], v[i:j], marks[i:j], parent), len(u), 4)
     parts = spans(num_nodes, 2)
-    cuts = [0, *itertools.accumulate(each(lambda i, j: _count_roots(parent, i, j), parts))]
+    cuts = offsets(each(lambda i, j: _count_roots(parent, i, j), parts))
     cluster, first = np.empty(num_nodes, np.int64), np.empty(cuts[-1], np.int64)
     numbered = [(*part, cuts[k], first[cuts[k] : cuts[k + 1]]) for k, part in enumerate(parts)]
     each(lambda *part: _number_roots(parent, *part, cluster), numbered)

@@ -1,6 +1,5 @@
 """Symmetric matrices and their pairs."""
 
-import itertools
 from collections.abc import Callable
 
 import numpy as np
@@ -9,7 +8,7 @@ from torch import Tensor
 
 from .runtime import Array, array, kernel
 from .simd import SQUARE, transpose_square
-from .threads import each, in_parallel, spans
+from .threads import each, in_parallel, offsets, spans
 
 
 def symmetrize(matrix: Tensor, mask: Tensor | None) -> Tensor:
@@ -29,7 +28,7 @@ def symmetrize_backward(grad: Tensor, matrix: Tensor) -> Tensor:
 
 def dense_pairs(matrix: Tensor) -> Tensor:
     values, parts = array(matrix), spans(matrix.size(0), matrix.size(1) ** 2 / 2)
-    cuts = [0, *itertools.accumulate(each(lambda i, j: _count_pairs(values[i:j]), parts))]
+    cuts = offsets(each(lambda i, j: _count_pairs(values[i:j]), parts))
     pairs = np.empty((2, cuts[-1]), np.int64)
     rows = [(values, *part, *pairs[:, cuts[k] : cuts[k + 1]]) for k, part in enumerate(parts)]
     each(_list_pairs, rows)

@@ -5,12 +5,16 @@ import torch
 from torch import Tensor
 
 from .runtime import Array, array, kernel
-from .simd import LANES, add_wide, load_some, narrow, store_some, wide_zeros
+from .simd import LANES, add_wide, load_some, narrow, prefetch, store_some, wide_zeros
 from .threads import each, in_parallel, value_spans
+
+_AHEAD = 24  # rows on their way from memory
 
 
 def segment_mean(x: Tensor, group: Tensor, weight: Tensor, count: int) -> tuple[Tensor, Tensor]:
     rows, groups, weights = array(x), array(group), array(weight)
+    if x.size(1) == 1:
+        return _scalar_means(rows[:, 0], groups, weights, count)
     mean, total = np.empty((count, x.size(1)), np.float32), np.empty(count, np.int64)
 
     def job(low: int, high: int) -> None:
@@ -30,15 +34,26 @@ def segment_mean_backward(grad: Tensor, group: Tensor, weight: Tensor, total: Te
 
 
 def neighbor_mean(x: Tensor, pairs: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    mean, total = _over_neighbors(x, pairs, array(weight).astype(np.float64), np.empty(0, np.int64))
-    return mean, total
+    return _over_neighbors(x, pairs, array(weight).astype(np.float64), np.empty(0, np.int64))
 
 
 def neighbor_mean_backward(grad: Tensor, pairs: Tensor, weight: Tensor, total: Tensor) -> Tensor:
     return _over_neighbors(grad, pairs, 1 / array(total), array(weight))[0]
 
 
-def _over_neighbors(x: Tensor, pairs: Tensor, before: Array, after: Array) -> list[Tensor]:
+def _scalar_means(x: Array, group: Array, weight: Array, count: int) -> tuple[Tensor, Tensor]:
+    """One channel is not worth a list of members."""
+    mean, total = np.empty((count, 1), np.float32), np.zeros(count, np.int64)
+
+    def job(low: int, high: int) -> None:
+        own = mean[low:high, 0], total[low:high]
+        _add_scalars(x, group, weight, low, np.zeros(high - low), *own)
+
+    each(job, value_spans(group, count, 2))
+    return torch.from_numpy(mean), torch.from_numpy(total)
+
+
+def _over_neighbors(x: Tensor, pairs: Tensor, before: Array, after: Array) -> tuple[Tensor, Tensor]:
     """Sums weighted by `before` and scaled by `after`, or else averaged; and the total weights."""
     rows, (u, v) = array(x), array(pairs)
     out, total = np.empty(x.shape, np.float32), np.empty(len(rows), np.int64)
@@ -49,7 +64,7 @@ def _over_neighbors(x: Tensor, pairs: Tensor, before: Array, after: Array) -> li
         _sum_neighbors(rows, before, after, u, v, *lower, low, first, out, total)
 
     each(job, value_spans(v, len(rows), 4 + x.size(1) / 2))
-    return [torch.from_numpy(out), torch.from_numpy(total)]
+    return torch.from_numpy(out), torch.from_numpy(total)
 
 
 def _members(group: Array, low: int, high: int) -> tuple[Array, Array]:
@@ -57,7 +72,7 @@ def _members(group: Array, low: int, high: int) -> tuple[Array, Array]:
     start = np.zeros(high - low + 3, np.uint32)
     members = np.empty(_count_members(group, low, start) + 1, np.uint32)
     _list_members(group, low, start[1:], members)
-    return start[:-2], members
+    return start[:-2], members[:-1]
 
 
 @kernel
@@ -90,11 +105,25 @@ def _means(
         for column in range(0, max(x.shape[1], 1), LANES):
             sums, mass = wide_zeros(), 0
             for place in range(start[g], start[g + 1]):
+                prefetch(x, members[np.uint64(min(place + _AHEAD, len(members) - 1))])
                 row = members[np.uint64(place)]
                 mass += weight[row]
                 sums = add_wide(load_some(x, row, column), weight[row], sums)
             total[g] = mass
             store_some(mean, g, column, narrow(sums, 1 / max(mass, 1)))
+
+
+@kernel
+def _add_scalars(
+    x: Array, group: Array, weight: Array, low: int, sums: Array, mean: Array, total: Array
+) -> None:
+    for row in range(len(x)):
+        g = np.uint64(group[row] - low)
+        if g < np.uint64(len(sums)):
+            sums[g] += np.float64(x[row]) * weight[row]
+            total[g] += weight[row]
+    for g in range(len(sums)):
+        mean[g] = sums[g] / max(total[g], 1)
 
 
 @kernel
@@ -132,10 +161,12 @@ def _sum_neighbors(
             mass = before[np.uint64(node)]
             sums = add_wide(load_some(x, node, column), mass, wide_zeros())
             for place in range(start[g], start[g + 1]):
+                prefetch(x, u[members[np.uint64(min(place + _AHEAD, len(members) - 1))]])
                 row = np.uint64(u[members[np.uint64(place)]])
                 mass += before[row]
                 sums = add_wide(load_some(x, row, column), before[row], sums)
             for e in range(first, edge):
+                prefetch(x, v[np.uint64(min(e + _AHEAD, len(v) - 1))])
                 row = np.uint64(v[np.uint64(e)])
                 mass += before[row]
                 sums = add_wide(load_some(x, row, column), before[row], sums)

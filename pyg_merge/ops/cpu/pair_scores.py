@@ -18,6 +18,7 @@ from .simd import (
     load,
     load_some,
     padded,
+    prefetch,
     sigmoid,
     splat,
     store,
@@ -94,7 +95,7 @@ def _ring(num_nodes: int, u: Array, v: Array, layer: Array) -> tuple[Array, Arra
     if rows > _SMALL_RING:
         step = len(u) // 64 | 1
         reach = np.sort(np.abs(v[::step] - u[::step]))
-        rows = min(int(reach[len(reach) * 9 // 10] * 1.2), rows)
+        rows = min(int(reach[len(reach) * 9 // 10] * 2), rows)  # starting takes two rows a node
         rows = rows if rows * layer[0].nbytes <= _LARGEST_RING else _SMALL_RING
     rows = (rows + 2 * _FREE) // _BLOCK * _BLOCK + _BLOCK
     slot = np.empty(num_nodes, np.uint32)
@@ -116,14 +117,14 @@ def _score_block(
     free: np.int64,
 ) -> np.int64:
     """Add a block's ends to the ring from row `free` on, and put both orders' scores in `z`."""
-    first, last = free, np.uint32(len(nodes) - 1)
+    first = free
     for e in range(len(u)):
         for node in (u[e], v[e]):
-            row = min(slot[np.uint64(node)], last)
-            new = nodes[row] != node
-            slot[np.uint64(node)] = free if new else row
-            nodes[np.uint64(free)] = node if new else -1
-            free += new
+            row = slot[np.uint64(node)]
+            if row >= len(nodes) or nodes[row] != node:
+                slot[np.uint64(node)], nodes[np.uint64(free)] = free, node
+                prefetch(x, node)
+                free += 1
     affine(x, nodes[first:free], layer[:-1], layer[-1:], NO_FLOOR, projected[first:])
 
     half, zero = head.shape[1], splat(0)
@@ -239,6 +240,8 @@ def _flush(
     """
     channels, count = x.shape[1], 0
     while count < len(nodes) and nodes[count] >= 0:
+        prefetch(x, nodes[count])
+        prefetch(dx, nodes[count])
         count += 1
     if count == 0:
         return

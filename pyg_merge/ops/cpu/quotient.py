@@ -5,14 +5,12 @@ A walk through the buckets then meets each lower cluster's edges in sorted order
 by side: once to count, once to write.
 """
 
-import itertools
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from .runtime import Array, array, kernel
-from .threads import each, in_parallel, value_spans
+from .threads import each, in_parallel, offsets, value_spans
 
 
 def quotient(
@@ -32,7 +30,7 @@ def quotient(
         return low, crossing, cursor
 
     parts = each(sort, value_spans(keys, count, 4, shift=32))
-    *offsets, found = itertools.accumulate((int(part[2][-1]) for part in parts), initial=0)
+    *starts, found = offsets(int(part[2][-1]) for part in parts)
     new_pairs, total = np.empty((2, found), np.int64), np.empty(found, np.int64)
 
     def write(offset: int, low: int, crossing: Array, cursor: Array) -> None:
@@ -41,7 +39,7 @@ def quotient(
         last = np.zeros(len(cursor), np.uint32)
         _write_distinct(crossing, low, last, cursor, weights, *new_pairs, total, edge_map)
 
-    each(write, [(offset, *part) for offset, part in zip(offsets, parts, strict=True)])
+    each(write, [(start, *part) for start, part in zip(starts, parts, strict=True)])
     return torch.from_numpy(new_pairs), torch.from_numpy(total), torch.from_numpy(edge_map)
 
 

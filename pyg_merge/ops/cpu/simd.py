@@ -149,6 +149,21 @@ def transpose_square(typing: Any, matrix: Any, row: Any, column: Any, out: Any) 
 
 
 @intrinsic
+def prefetch(typing: Any, matrix: Any, row: Any) -> Any:
+    """Start to fetch the first 128 bytes of a row."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        for column in (0, 16):
+            place = _address(context, builder, signature, (*args, args[1].type(column)))
+            options = [ir.IntType(32)(k) for k in (0, 3, 1)]  # to read, into every cache, as data
+            kind = ir.FunctionType(ir.VoidType(), [arg.type for arg in (place, *options)])
+            function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+            builder.call(function, [place, *options])
+
+    return types.void(matrix, types.intp), emit
+
+
+@intrinsic
 def wide_zeros(typing: Any) -> Any:
     """A float64 vector of zeros."""
     return Wide(), lambda *_: _DOUBLES(None)

@@ -11,7 +11,7 @@ import functools
 import itertools
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -46,6 +46,11 @@ def value_spans(values: Array, limit: int, cost: float, shift: int = 0) -> list[
     sample = np.append(sample[sample >= 0], limit)
     cuts = sample[np.arange(1, parts) * len(sample) // parts].tolist()
     return list(itertools.pairwise([0, *cuts, limit]))
+
+
+def offsets(counts: Iterable[int]) -> list[int]:
+    """Where each part's output starts, and where the last one ends."""
+    return [0, *itertools.accumulate(counts)]
 
 
 def in_parallel(job: Callable[[int, int], Result], count: int, cost: float) -> list[Result]:

@@ -10,10 +10,10 @@ from .precision import widest
 def segment_mean(x: Tensor, group: Tensor, weight: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """The weighted mean of the rows of `x` in each of `count` groups, and each group's weight.
 
-    Weights are int64. Rows in group -1 are left out, and a group with no weight has mean 0.
+    Weights are int64 or bool. Rows in group -1 are left out, and a group with no weight has mean 0.
     Sums are float64 where the device has it, since a group can hold millions of rows.
     """
-    row = group + 1
+    row, weight = group + 1, weight.long()
     total = weight.new_zeros(count + 1).index_add_(0, row, weight)[1:].clone()
     sums = x.new_zeros(count + 1, x.size(1), dtype=widest(x))
     for chunk in chunks(len(x), x.size(1), x.device):
