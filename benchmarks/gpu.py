@@ -3,10 +3,13 @@
     python -m benchmarks.gpu
 
 The sparse rows merge a noisy image of rectangles to convergence, with a scorer trained here. The
-dense rows take one training step of three merges, beside a broadcast transcription of the paper.
+dense rows take one training step of three merges, beside a broadcast transcription of the paper,
+both eagerly and replayed from a CUDA graph.
 """
 
 import argparse
+import copy
+import itertools
 import json
 import os
 import statistics
@@ -17,36 +20,44 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import numpy as np
 import torch
+from skimage.data import astronaut
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy
+from torch_geometric.data import Batch, Data
 from torch_geometric.loader import DataLoader
+from torch_geometric.nn import ClusterPooling, EdgePooling, SAGEConv
 
 from benchmarks.transcription import BroadcastMerge
-from pyg_merge import DenseMergeConv, MergePooling, grid_pairs, merge_loss
+from pyg_merge import DenseMergeConv, MergePooling, SAGEAggregate, Segmenter, grid_pairs, merge_loss
 from pyg_merge.datasets import Rectangles
 
 CHANNELS, MERGES = 32, 3
 Row = dict[str, Any]
+Work = Callable[[], Row | None]
+# A name, and a function that prepares the work, for us and for each peer.
+Case = tuple[str, Callable[[], Work], dict[str, Callable[[], Work]]]
 
 
-def measure(run: Callable[[], Row], backend: str, device: torch.device, repeats: int) -> Row:
-    """What `run` reports, its median time after a first call, and the GPU memory that it adds."""
-    on_gpu, seconds = device.type == "cuda", []
-    wait = partial(torch.get_device_module(device).synchronize, device)
+def measure(prepare: Callable[[], Work], backend: str, args: argparse.Namespace) -> Row:
+    """The median time of some work after a first call, the GPU memory it adds, and its report."""
+    device, seconds = args.device, []
+    on_gpu, wait = device.type == "cuda", torch.get_device_module(device).synchronize
+    if on_gpu:
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
     with mock.patch.dict(os.environ, PYG_MERGE_BACKEND=backend):
-        report = run()
-        if on_gpu:
-            torch.cuda.reset_peak_memory_stats(device)
-            before = torch.cuda.memory_allocated(device)
-        for _ in range(repeats):
-            wait()
+        work = prepare()
+        report = work() or {}
+        while len(seconds) < args.repeats and sum(seconds) < 2:
+            wait(device)
             start = time.perf_counter()
-            run()
-            wait()
+            work()
+            wait(device)
             seconds.append(time.perf_counter() - start)
     peak = (torch.cuda.max_memory_allocated(device) - before) / 2**20 if on_gpu else None
-    return {"backend": backend, "ms": 1000 * statistics.median(seconds), "MiB": peak, **report}
+    return {"ms": 1000 * statistics.median(seconds), "MiB": peak, **report}
 
 
 def trained_pool(steps: int, device: torch.device) -> MergePooling:
@@ -60,63 +71,117 @@ def trained_pool(steps: int, device: torch.device) -> MergePooling:
     return pool
 
 
+def bound(function: Callable[..., Row | None], *arguments: object) -> Callable[[], Work]:
+    return lambda: partial(function, *arguments)
+
+
 @torch.no_grad()
-def converge(pool: MergePooling, x: Tensor, pairs: Tensor) -> Row:
-    info = pool(x, pairs).info
+def converge(pool: MergePooling, x: Tensor, edge_index: Tensor) -> Row:
+    info = pool(x, edge_index).info
     return {"steps": len(info.steps), "segments": len(info.size)}
 
 
-def sparse_rows(args: argparse.Namespace) -> Iterator[Row]:
-    pool = trained_pool(args.train_steps, args.device)
-    for side in args.sides:
-        data = Rectangles(1, side, seed=1, num_rectangles=40, max_side=side // 2)[0]
-        run = partial(
-            converge, pool, data.x.to(args.device), grid_pairs((side, side), device=args.device)
-        )
-        for backend in args.backends:
-            row = measure(run, backend, args.device, args.repeats)
-            yield {"case": f"sparse {side}x{side}", **row, "regions": len(data.y.unique())}
+def supervise(pool: MergePooling, data: Data) -> None:
+    merge_loss(pool(data.x.detach().requires_grad_(), data.edge_index).info, data.y).backward()
 
 
-def training_step(make: Callable[[], nn.Module], x: Tensor, adj: Tensor, y: Tensor) -> Callable:
+def cut(pool: MergePooling, data: Data) -> None:
+    pool.hierarchy(data.x, data.edge_index).cut()
+
+
+def differentiate(layer: nn.Module, x: Tensor, *graph: Tensor) -> None:
+    out = layer(x.detach().requires_grad_(), *graph)
+    (out if isinstance(out, Tensor) else out[0]).sum().backward()
+
+
+def segment(model: Segmenter, photo: np.ndarray) -> None:
+    model.segment(photo)
+
+
+def sparse_cases(args: argparse.Namespace) -> Iterator[Case]:
+    pool, device = trained_pool(args.train_steps, args.device), args.device
+    for side in reversed(args.sides):
+        data = Rectangles(1, side, seed=1, num_rectangles=40, max_side=side // 2)[0].to(device)
+        pairs = grid_pairs((side, side), device=device)
+        yield f"Inference, {side}²", bound(converge, pool, data.x, pairs), {}
+    gated = copy.deepcopy(pool)
+    gated.gate = True
+    work = bound(converge, gated, data.x, data.edge_index)
+    yield f"Inference with the gate and two-way edges, {side}²", work, {}
+    yield f"Training step with merge_loss, {side}²", bound(supervise, pool, data), {}
+    yield f"Hierarchy and one cut, {side}²", bound(cut, pool, data), {}
+
+    ours, peer = (
+        bound(differentiate, kind(CHANNELS, CHANNELS).to(device), data.x, data.edge_index)
+        for kind in (SAGEAggregate, SAGEConv)
+    )
+    yield f"SAGEAggregate with backward, {side}²", ours, {"SAGEConv": peer}
+
+    data = Batch.from_data_list(list(Rectangles(4 * args.batch))).to(device)
+    graph = data.x, data.edge_index, data.batch
+    steps = {
+        kind.__name__: bound(differentiate, kind(CHANNELS).to(device), *graph)
+        for kind in (MergePooling, EdgePooling, ClusterPooling)
+    }
+    yield f"One step with backward, {4 * args.batch} of 8×8", steps.pop("MergePooling"), steps
+
+    photo = np.tile(astronaut(), (side // 512 + 1, side // 512 + 1, 1))[:side, :side]
+    yield f"Segmenter.segment, {side}²", bound(segment, Segmenter.load(device=device), photo), {}
+
+
+def training_step(
+    make: Callable[[], nn.Module], replay: bool, x: Tensor, adj: Tensor, y: Tensor
+) -> Work:
     torch.manual_seed(0)
     layers = nn.ModuleList(make() for _ in range(MERGES)).to(x.device)
-    adam = torch.optim.Adam(layers.parameters())
+    adam = torch.optim.Adam(layers.parameters(), fused=True, capturable=replay)
     target = (y[:, :, None] == y[:, None]).float()
     identity = torch.eye(len(adj), device=x.device)
 
-    def step() -> Row:
+    def step() -> None:
         features, edges, eq = x, adj.expand_as(target), identity.expand_as(target)
         for layer in layers:
             features, edges, eq = layer(features, edges, eq=eq)
         binary_cross_entropy(eq, target).backward()
         adam.step()
         adam.zero_grad()
-        return {}
 
-    return step
+    if not replay:
+        return step
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):  # capture needs a first run on a side stream
+        step()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        step()
+    return lambda _alive=step: graph.replay()
 
 
-def dense_rows(args: argparse.Namespace) -> Iterator[Row]:
+def dense_cases(args: argparse.Namespace) -> Iterator[Case]:
     data = [tensor.to(args.device) for tensor in Rectangles(args.batch, args.dense_side).dense()]
-    cases = [("transcription", partial(BroadcastMerge, CHANNELS), "reference")]
-    for coalesce in ("exact", "paper"):
-        make = partial(DenseMergeConv, CHANNELS, coalesce=coalesce)
-        cases += [(coalesce, make, backend) for backend in args.backends]
-    for name, make, backend in cases:
-        row = measure(training_step(make, *data), backend, args.device, args.repeats)
-        yield {"case": f"dense {name}", **row}
+    for replay in (False, True)[: 1 + (args.device.type == "cuda")]:
+        peer = partial(training_step, partial(BroadcastMerge, CHANNELS), replay, *data)
+        for mode in ("exact", "paper"):
+            make = partial(DenseMergeConv, CHANNELS, coalesce=mode)
+            name = f"Dense step, {mode}" + replay * ", CUDA graph"
+            yield name, partial(training_step, make, replay, *data), {"transcription": peer}
+
+
+def rows(args: argparse.Namespace) -> Iterator[Row]:
+    for name, ours, peers in itertools.chain(dense_cases(args), sparse_cases(args)):
+        yield {"case": name, "form": "ours", **measure(ours, "auto", args)}
+        yield {"case": name, "form": "plain PyTorch", **measure(ours, "reference", args)}
+        for peer, prepare in peers.items():
+            yield {"case": name, "form": peer, **measure(prepare, "auto", args)}
 
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--device", type=torch.device, default="cuda")
-    parser.add_argument("--backends", nargs="+", default=["reference", "auto"])
     parser.add_argument("--sides", type=int, nargs="+", default=[1024, 4096])
     parser.add_argument("--dense-side", type=int, default=16)
     parser.add_argument("--batch", type=int, default=32)
     parser.add_argument("--train-steps", type=int, default=300)
-    parser.add_argument("--repeats", type=int, default=7)
+    parser.add_argument("--repeats", type=int, default=15)
     parser.add_argument("--out", type=Path, default=Path("results/gpu/benchmarks.json"))
     args = parser.parse_args(argv)
     if args.device.type == "cuda" and not torch.cuda.is_available():
@@ -127,12 +192,11 @@ def main(argv: list[str] | None = None) -> None:
     results: Row = {"device": name, "torch": torch.__version__, "rows": []}
     print(f"{name}, torch {torch.__version__}")
     args.out.parent.mkdir(parents=True, exist_ok=True)
-    for rows in (dense_rows, sparse_rows):
-        for row in rows(args):
-            cells = (f"{k} {v:.1f}" if isinstance(v, float) else f"{k} {v}" for k, v in row.items())
-            print(", ".join(cells), flush=True)
-            results["rows"].append(row)
-            args.out.write_text(json.dumps(results, indent=1))  # a run cut short keeps its rows
+    for row in rows(args):
+        cells = (f"{k} {v:.1f}" if isinstance(v, float) else f"{k} {v}" for k, v in row.items())
+        print(", ".join(cells), flush=True)
+        results["rows"].append(row)
+        args.out.write_text(json.dumps(results, indent=1))  # a run cut short keeps its rows
 
 
 if __name__ == "__main__":

@@ -1,21 +1,35 @@
 """Fixtures for the ways in which the primitives can run."""
 
+from contextlib import contextmanager
+
 import pytest
 import torch
 
+from pyg_merge.ops.cpu import threads, vectors
 
-@pytest.fixture(scope="module", params=["default", "reference"])
+
+@contextmanager
+def thread_count(count):
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.fixture(scope="module", params=["default", "split", "reference"])
 def backend(request):
-    """Run a module's tests on the default forms, and again on the plain-PyTorch ones."""
+    """Run a module's tests on the default forms, on those split in parts, and on the references."""
     with pytest.MonkeyPatch.context() as patch:
         if request.param == "reference":
             patch.setenv("PYG_MERGE_BACKEND", "reference")
+        elif request.param == "split":  # into three parts at any size, which one thread runs
+            patch.setattr(threads, "_THREAD_WORK", 1)
+            patch.setattr(threads, "get_num_threads", lambda: 3)
+            patch.setattr(vectors, "_LONG", 0)
         yield
 
 
 @pytest.fixture
 def two_threads():
-    before = torch.get_num_threads()
-    torch.set_num_threads(2)
-    yield
-    torch.set_num_threads(before)
+    with thread_count(2):
+        yield

@@ -341,10 +341,10 @@ def test_sparse_faults(message, device):
 DENSE_FAULTS = {
     "`adj` has negative": lambda x, a: {"adj": changed(a, (0, 1, 2), -1)},
     "`adj` has negative or NaN": lambda x, a: {"adj": changed(a, (2, 1, 2), torch.nan)},
-    "`adj` must be dense with shape": lambda x, a: {"adj": a[:, :8]},
+    "`adj` must have shape": lambda x, a: {"adj": a[:, :8]},
     r"not \[2, 9, 9\]": lambda x, a: {"adj": a[:2]},
     "`adj` is on meta": lambda x, a: {"adj": a.to("meta")},
-    "`mask` must be": lambda x, a: {"mask": a[0]},
+    "`mask` must have shape": lambda x, a: {"mask": a[0]},
     "`mask` is on meta": lambda x, a: {"mask": a[:, 0].to("meta")},
     "`adj` must be a tensor": lambda x, a: {"adj": a.tolist()},
     "`x` must be floating": lambda x, a: {"x": x.long()},

@@ -18,8 +18,8 @@ from pathlib import Path
 import torch
 from matplotlib.figure import Figure
 
-from benchmarks.speed import dense_cases, image_cases, sparse_cases
-from benchmarks.speed.measure import measure
+from benchmarks.speed import dense_cases, image_cases, limits, loss_cases, sparse_cases
+from benchmarks.speed.measure import measure, thread_gain
 
 GROUPS = {
     group.__name__: group
@@ -30,6 +30,7 @@ GROUPS = {
         dense_cases.training,
         dense_cases.products,
         dense_cases.other_dense,
+        loss_cases.losses,
         image_cases.segmenter,
         sparse_cases.growth,
     )
@@ -49,6 +50,8 @@ def run(args: argparse.Namespace, threads: int) -> Results:
                 {} if args.no_peers else {k: measure_peer(work) for k, work in case.peers.items()}
             )
             results[case.name] = {"ours": measure(case.ours), **peers}
+            if threads > 1 and case.in_process:
+                results[case.name]["ours"]["gain"] = thread_gain(case.ours)
             print(threads, case.name, json.dumps(results[case.name]), flush=True)
     return results
 
@@ -59,7 +62,8 @@ def table(runs: list[Results]) -> list[str]:
         "|---|---|---|---|---|",
     ]
     for name, row in runs[0].items():
-        gain = row["ours"]["seconds"] / runs[-1][name]["ours"]["seconds"]
+        last = runs[-1][name]["ours"]
+        gain = last.get("gain", row["ours"]["seconds"] / last["seconds"])
         for peer in list(row)[1:] or [""]:
             ratios = [r[name][peer]["seconds"] / r[name]["ours"]["seconds"] for r in runs if peer]
             memory = " / ".join(f"{row[who]['MiB']:.0f}" for who in ("ours", peer) if who)
@@ -113,8 +117,12 @@ def main() -> None:
     print("\n".join(table(runs)), flush=True)
     if "growth" in args.groups:
         plot(runs, args.threads, args.out / "growth.png")
+        for results, threads in zip(runs, args.threads, strict=True):
+            small, large = (results[f"Growth, {k * args.side}² grid"]["ours"] for k in (1, 4))
+            ratios = (f"{key} {large[key] / small[key] / 16:.2f}" for key in ("seconds", "MiB"))
+            print(f"Per node, at four times the side, threads={threads}:", *ratios)
     if "start_up" in args.groups:
-        print("\n".join(image_cases.start_up(args)))
+        print("\n".join(image_cases.start_up(args) + limits.ceilings(args.threads)))
 
 
 if __name__ == "__main__":

@@ -44,15 +44,17 @@ def training_step(model: MergeSequential, x: Tensor, adj: Tensor, y: Tensor) -> 
     return lambda: equality_loss(model(x, adj).eq, y, adj).backward()
 
 
-def broadcast_step(x: Tensor, adj: Tensor, y: Tensor) -> Work:
+def broadcast_step(x: Tensor, adj: Tensor, y: Tensor | None = None) -> Work:
     layers = [BroadcastMerge(32) for _ in range(3)]
 
+    @torch.set_grad_enabled(y is not None)
     def work() -> None:
         state = x, adj[None], torch.eye(len(adj))[None]
         for layer in layers:
             state = layer(*state)
-        target = (y[:, :, None] == y[:, None]).float()
-        nn.functional.binary_cross_entropy(state[2].clamp(0, 1), target).backward()
+        if y is not None:
+            target = (y[:, :, None] == y[:, None]).float()
+            nn.functional.binary_cross_entropy(state[2].clamp(0, 1), target).backward()
 
     return work
 
@@ -86,6 +88,9 @@ def other_dense(args: Namespace) -> Iterator[Case]:
     x, adj, _ = images(32, args.dense_side)
     state = [t.detach() for t in three_merges("exact")(x, adj)]
     shape = f"32 of {args.dense_side}×{args.dense_side}"
+    model, peer = torch.no_grad()(three_merges("exact").forward), broadcast_step(x, adj)
+    name = f"Dense inference, three exact merges, {shape}"
+    yield Case(name, lambda: model(x, adj), {"broadcast transcription": peer})
 
     def by_scipy() -> tuple[Tensor, Tensor]:
         links, edges = (dense_to_sparse(m > 0.5)[0] for m in (state[2], state[1]))

@@ -4,9 +4,9 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from argparse import Namespace
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,7 @@ from PIL import Image
 from skimage.data import astronaut
 from skimage.segmentation import felzenszwalb
 
-from benchmarks.speed.measure import Case
+from benchmarks.speed.measure import Case, Process
 from pyg_merge import Segmenter
 
 COMMAND = [sys.executable, "-c", "from pyg_merge.cli import app; app()"]
@@ -22,6 +22,12 @@ PEER_SCRIPT = """
 import sys; from skimage import io, segmentation
 labels = segmentation.felzenszwalb(io.imread(sys.argv[1]), 400, 0.8, 1000)
 io.imsave(sys.argv[2], labels.astype("u2"))
+"""
+PARENT = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], capture_output=True, check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
 """
 IMPORT = """
 import time, torch_geometric.nn
@@ -44,9 +50,11 @@ def photograph(height: int, width: int) -> np.ndarray:
 
 
 def segmenter(args: Namespace) -> Iterator[Case]:
-    model, photo = Segmenter.load(), photograph(args.side, args.side)
-    peers = {"felzenszwalb": lambda: felzenszwalb(photo, 400, 0.8, 1000)}
-    yield Case(f"Segmenter.segment, {args.side}²", lambda: model.segment(photo), peers)
+    model = Segmenter.load()
+    for height, width in ((321, 481), (args.side, args.side)):
+        photo = photograph(height, width)
+        peers = {"felzenszwalb": partial(felzenszwalb, photo, 400, 0.8, 1000)}
+        yield Case(f"Segmenter.segment, {width}×{height}", partial(model.segment, photo), peers)
 
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "photo.jpg")
@@ -56,6 +64,7 @@ def segmenter(args: Namespace) -> Iterator[Case]:
             f"pyg-merge segment from a cold start, {4 * args.side}×{3 * args.side}",
             lambda: _child([*COMMAND, "segment", file, "--out", tempfile.mkdtemp(dir=folder)]),
             {"a felzenszwalb script": lambda: _child(peer)},
+            in_process=False,
         )
 
 
@@ -78,11 +87,7 @@ def start_up(args: Namespace) -> list[str]:
     ]
 
 
-def _child(command: list[str | Path]) -> tuple[float, float]:
-    """Run a command, and return its seconds and peak MiB."""
-    start = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status != 0:
-        raise subprocess.CalledProcessError(status, command)
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
+def _child(command: list[str | Path]) -> Process:
+    """Run a command from a small parent, since a child's peak starts at its parent's."""
+    output = subprocess.check_output([sys.executable, "-S", "-c", PARENT, *command])
+    return Process(*map(float, output.split()))

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+import torch
+
 Work = Callable[[], object]
 
 
@@ -18,6 +20,14 @@ class Case(NamedTuple):
     name: str
     ours: Work
     peers: dict[str, Work]
+    in_process: bool = True
+
+
+class Process(NamedTuple):
+    """What work returns if it ran in a process of its own."""
+
+    seconds: float
+    MiB: float
 
 
 def measure(work: Work, warm_up: bool = True) -> dict[str, float]:
@@ -27,11 +37,24 @@ def measure(work: Work, warm_up: bool = True) -> dict[str, float]:
     gc.collect()
     ctypes.CDLL("libc.so.6").malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
-    before, seconds = _status("VmRSS"), [_time(work)]
-    added = _status("VmHWM") - before
-    while sum(seconds) < 1 or (sum(seconds) < 4 and len(seconds) < 3):
+    before, start, result = _status("VmRSS"), time.perf_counter(), work()
+    seconds = [time.perf_counter() - start]
+    added = result.MiB if isinstance(result, Process) else _status("VmHWM") - before
+    del result
+    while sum(seconds) < 1 or (sum(seconds) < 8 and len(seconds) < 5):
         seconds.append(_time(work))
     return {"seconds": statistics.median(seconds), "MiB": added}
+
+
+def thread_gain(work: Work) -> float:
+    """The median ratio of one thread's time to that of all, taken in turns to cancel drift."""
+    threads, ratios, start = torch.get_num_threads(), [], time.perf_counter()
+    while len(ratios) < 5 or time.perf_counter() - start < 4:
+        torch.set_num_threads(1)
+        alone = _time(work)
+        torch.set_num_threads(threads)
+        ratios.append(alone / _time(work))
+    return statistics.median(ratios)
 
 
 def _time(work: Work) -> float:

@@ -94,9 +94,9 @@ def grid(args: Namespace) -> Iterator[Case]:
 
 
 def other_graphs(args: Namespace) -> Iterator[Case]:
-    count, pool = args.side**2 // 16, inputs.trained_pool()
+    count, pool = args.side**2 // 4, inputs.trained_pool()
     graphs = {
-        "shuffled grid": inputs.shuffled(inputs.grid(args.side // 4)),
+        "shuffled grid": inputs.shuffled(inputs.grid(args.side // 2)),
         "3-D volume": inputs.volume(round(count ** (1 / 3))),
         "point cloud, 8 neighbours": inputs.point_cloud(count),
         "power-law graph": inputs.power_law(count),

@@ -28,7 +28,7 @@ _STRENGTH = 0.5
 
 def merge_gate(steps: Sequence[Step], partition: Partition) -> Tensor:
     """The mean score of the edges that merged each cluster, or 1 if none did."""
-    parts = []
+    parts: list[tuple[Tensor, Tensor, Tensor]] = []
     for step, destination in anchored(steps, partition.cluster):
         cluster, first = step.partition
         if len(first) < len(cluster) or not parts:

@@ -8,5 +8,5 @@ region_entropy = operator(
     entropy.region_entropy,
     fake=lambda eq, region: eq.new_empty(()),
     save=lambda eq, region, output: (eq, region),
-    gradient=lambda saved, grad: [_region_entropy_backward(*saved, grad)],
+    gradient=lambda saved, grad: [_region_entropy_backward(saved[0], saved[1], grad)],
 )

@@ -11,17 +11,20 @@ from benchmarks import gpu
 
 
 def test_the_benchmarks_report_every_case(device, tmp_path):
-    sizes = "--sides 6 --dense-side 2 --batch 2 --train-steps 1 --repeats 1 --backends reference"
+    sizes = "--sides 6 --dense-side 2 --batch 2 --train-steps 1 --repeats 1"
     gpu.main([*sizes.split(), "--device", str(device), "--out", str(tmp_path / "rows.json")])
     rows = json.loads((tmp_path / "rows.json").read_text())["rows"]
-    cases = ["dense transcription", "dense exact", "dense paper", "sparse 6x6"]
-    assert [row["case"] for row in rows] == cases
-    assert 1 <= rows[-1]["segments"] < 36
+    cases = {row["case"] for row in rows}
+    assert len(cases) == (11 if device.type == "cuda" else 9)
+    for form in ("ours", "plain PyTorch"):
+        assert {row["case"] for row in rows if row["form"] == form} == cases
+    (segments,) = {row["segments"] for row in rows if "segments" in row}
+    assert 1 <= segments < 36
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Triton and the script are for Linux")
 @pytest.mark.parametrize(
-    ("failing", "stages"), [("nothing", 4), ("-c", 1), ("triton -m", 4), ("benchmarks.gpu", 4)]
+    ("failing", "stages"), [("nothing", 4), ("-c", 1), ("reference -m", 4), ("benchmarks.gpu", 4)]
 )
 def test_the_script_fails_if_any_stage_does(pytestconfig, tmp_path, failing, stages):
     python, calls = tmp_path / "python", tmp_path / "calls"

@@ -72,11 +72,11 @@ def sparse_training(device):
 def conversion(device):
     x, y = image(device)
     model = pm.MergeSequential(pm.DenseMergeConv(CHANNELS, 7)).to(device)
+    coarsen = pm.Coarsen(pm.to_sparse(model, linkage="best"))
 
     def run():
         data = pm.image_to_graph(x.detach().view(*SHAPE, -1), y.view(SHAPE))
-        sparse = pm.to_sparse(model, linkage="best")
-        coarse = pm.Coarsen(sparse)(Data(data.x, data.edge_index, y=data.y))
+        coarse = coarsen(Data(data.x, data.edge_index, y=data.y))
         state = pm.sparsify(*model(x, pm.grid_adjacency(SHAPE, device=device)))
         given = pm.contract(x, data.edge_index, y)
         return [coarse.x, coarse.edge_index, coarse.y, *state[:3], *given[:3]]

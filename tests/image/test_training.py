@@ -95,9 +95,12 @@ def test_a_custom_encoder_is_trained_saved_and_required(tmp_path):
 
 def test_a_backbone_is_frozen_and_saved(tmp_path):
     timm = pytest.importorskip("timm")
+    try:
+        published = timm.create_model("resnet18.a1_in1k", pretrained=True).layer2.state_dict()
+    except OSError:
+        pytest.skip("needs the weights from the model hub")
     segmenter = fit(Segmenter("resnet18.a1_in1k"), checkpoint=tmp_path / "model")
     loaded = Segmenter.load(tmp_path / "model")
-    published = timm.create_model("resnet18.a1_in1k", pretrained=True).layer2.state_dict()
     torch.testing.assert_close(loaded.model.network.encoder.network.layer2.state_dict(), published)
     assert np.array_equal(loaded.segment(IMAGES[3], 9), segmenter.segment(IMAGES[3], 9))
 

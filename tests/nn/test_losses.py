@@ -141,5 +141,5 @@ def test_bad_labels_are_refused(device):
     with pytest.raises(ValueError, match="a class beyond"):
         task_merge_loss(info, x, y)
     eq = torch.ones(2, 4, 4, device=device)
-    with pytest.raises(ValueError, match="`y` must be dense with shape"):
+    with pytest.raises(ValueError, match="`y` must have shape"):
         equality_loss(eq, y, eq)

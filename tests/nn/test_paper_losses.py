@@ -141,11 +141,11 @@ EYE, IDS = torch.eye(3), torch.arange(3)
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: paper_loss(EYE, torch.eye(4), IDS, EYE), "`adj` must be dense with shape"),
+        (lambda: paper_loss(EYE, torch.eye(4), IDS, EYE), "`adj` must have shape"),
         (lambda: paper_loss(EYE, EYE * torch.nan, IDS, EYE), "NaN"),
         (lambda: paper_loss(EYE, EYE, IDS, EYE, coalesce="full"), "`coalesce`"),
         (lambda: region_targets(IDS[0], EYE), "`y` must have shape"),
-        (lambda: region_targets(IDS, torch.eye(4)), "`input_adj` must be dense with shape"),
+        (lambda: region_targets(IDS, torch.eye(4)), "`input_adj` must have shape"),
         (lambda: binary_loss(torch.ones(2, 3)), "`matrix` must have shape"),
         (lambda: binary_loss(EYE * torch.nan), "NaN"),
         (lambda: binary_loss(EYE, progress=2), "`progress`"),

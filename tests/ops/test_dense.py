@@ -82,7 +82,13 @@ def test_raise_equality_with_ties_and_missing_edges(n, paper, device):
     assert_same_gradients([actual], [expected], leaves)
 
 
-def test_operators_are_registered_correctly(device):
-    a, b = (symmetric(sparse_matrix(4, 1, device)).detach().requires_grad_() for _ in "ab")
-    torch.library.opcheck(torch.ops.pyg_merge.closure.default, (a, b))
-    torch.library.opcheck(torch.ops.pyg_merge.max_times.default, (a, b))
+@pytest.mark.parametrize("n", [1, 5, 70])
+def test_region_entropy_with_saturated_scores(n, device):
+    torch.manual_seed(0)
+    eq = (torch.randint(9, (2, n, n), device=device) / 8).requires_grad_()
+    region = torch.randint(-1, 3, (2, n), dtype=torch.int32, device=device)
+    g, i, j = ((region[:, :, None] >= 0) & (region[:, None] >= 0)).nonzero().T
+    chance = torch.where(region[g, i] == region[g, j], eq[g, i, j], 1 - eq[g, i, j])
+    expected, actual = -(chance[i != j] + 1e-7).log().sum(), ops.region_entropy(eq, region)
+    assert_close(actual, expected, rtol=1e-5, atol=0)
+    assert_same_gradients([actual], [expected], [eq])

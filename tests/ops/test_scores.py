@@ -82,9 +82,10 @@ def test_gradcheck(case, fused, naive, device):
 
 
 @pytest.mark.parametrize("shuffled", [False, True])
-def test_many_tiles_on_two_threads(shuffled, two_threads):
+@pytest.mark.parametrize("shape", [(150, 150), (9, 2500), (25, 30, 30)])
+def test_many_laps_of_the_ring_on_two_threads(shape, shuffled, two_threads):
     torch.manual_seed(0)
-    pairs = grid_pairs((150, 150))
+    pairs = grid_pairs(shape)
     pairs = torch.randperm(22500)[pairs] if shuffled else pairs
     args, grad = [torch.randn(22500, 3), pairs, *layers(6, 8, 1)], torch.randn(pairs.size(1))
     actual = value_and_gradients(fused_pair, leaves(args, "cpu"), grad)

@@ -4,10 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..reference import vectors
-from .quotient import accumulate, quotient
+from .quotient import accumulate, edge_key
 from .runtime import Array, array, kernel
-from .threads import each, in_parallel, offsets, spans
+from .threads import each, in_parallel, offsets, sort, spans
 
 
 def undirected(edge_index: Tensor, num_nodes: int) -> Tensor:
@@ -15,11 +14,7 @@ def undirected(edge_index: Tensor, num_nodes: int) -> Tensor:
     parts = spans(len(u), 1)
     upward, disorder, balance = zip(*each(lambda i, j: _survey(u, v, i, j), parts), strict=True)
     if any(disorder) or (sum(upward) < len(u) and sum(balance) % 2**64):
-        nodes, ones = (
-            torch.from_numpy(np.arange(num_nodes)),
-            vectors.ones(len(u), edge_index.device),
-        )
-        return quotient(edge_index, nodes, num_nodes, ones)[0]
+        return _sorted_distinct(u, v)
     if sum(upward) == len(u):
         return edge_index
     # PyG's usual form, sorted with both directions, needs no sort.
@@ -45,6 +40,34 @@ def overlap(value: Tensor, entries: Tensor, pairs: Tensor, num_nodes: int) -> Te
     return torch.from_numpy(out)
 
 
+def _sorted_distinct(u: Array, v: Array) -> Tensor:
+    keys = np.empty(len(u), np.int64)
+    in_parallel(lambda i, j: _pack(u[i:j], v[i:j], keys[i:j]), len(keys), 1)
+    sort(keys)
+    pairs = np.empty((2, _drop_repeats(keys)), np.int64)
+    np.right_shift(keys[: pairs.shape[1]], 32, out=pairs[0])
+    np.bitwise_and(keys[: pairs.shape[1]], 0xFFFFFFFF, out=pairs[1])
+    return torch.from_numpy(pairs)
+
+
+@kernel
+def _drop_repeats(keys: Array) -> int:
+    """Move the distinct keys to the front, less the -1 of self loops, and count them."""
+    count, before = 0, -1
+    for e in range(len(keys)):
+        key = keys[e]
+        keys[np.uint64(count)] = key
+        count += key != before
+        before = key
+    return count
+
+
+@kernel
+def _pack(u: Array, v: Array, keys: Array) -> None:
+    for e in range(len(u)):
+        keys[e] = edge_key(u[e], v[e])
+
+
 @kernel
 def _survey(u: Array, v: Array, start: int, stop: int) -> tuple[int, int, np.uint64]:
     """Count the upward edges, and those out of order. Also sum hashes, negated for downward edges.
@@ -52,18 +75,19 @@ def _survey(u: Array, v: Array, start: int, stop: int) -> tuple[int, int, np.uin
     The sum is 0 if every edge has its reverse, and otherwise only by a chance of 2⁻⁶⁴.
     """
     upward, disorder, balance = 0, 0, np.uint64(0)
+    before = u[start - 1] << 32 | v[start - 1] if start > 0 else -1
     for edge in range(start, stop):
         e = np.uint64(edge)
-        bits = np.uint64(min(u[e], v[e]) << 32 | max(u[e], v[e]))
+        bits = np.uint64(edge_key(u[e], v[e]))
         for factor in (0x3C79AC492BA7B653, 0x1C69B3F74AC4AE35):
             bits = (bits ^ bits >> np.uint64(31)) * np.uint64(factor)
         bits ^= bits >> np.uint64(29)
         upward += u[e] < v[e]
+        key = u[e] << 32 | v[e]
+        disorder += key <= before
+        before = key
         balance += bits if u[e] < v[e] else np.uint64(0)
         balance -= bits if u[e] > v[e] else np.uint64(0)
-    for edge in range(max(start, 1), stop):
-        e, before = np.uint64(edge), np.uint64(edge - 1)
-        disorder += (u[before] << 32 | v[before]) >= (u[e] << 32 | v[e])
     return upward, disorder, balance
 
 

@@ -122,8 +122,8 @@ def _add_scalars(
         if g < np.uint64(len(sums)):
             sums[g] += np.float64(x[row]) * weight[row]
             total[g] += weight[row]
-    for g in range(len(sums)):
-        mean[g] = sums[g] / max(total[g], 1)
+    for k in range(len(sums)):
+        mean[k] = sums[k] / max(total[k], 1)
 
 
 @kernel

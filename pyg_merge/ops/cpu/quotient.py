@@ -17,7 +17,7 @@ def quotient(
     pairs: Tensor, cluster: Tensor, count: int, weight: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     (u, v), clusters, weights = array(pairs), array(cluster), array(weight)
-    keys = edge_map = np.empty(len(u), np.int64)  # lower << 32 | higher, until the last pass
+    keys = edge_map = np.empty(len(u), np.int64)  # keys until the last pass
     in_parallel(lambda i, j: _make_keys(u[i:j], v[i:j], clusters, keys[i:j]), len(u), 2)
 
     def sort(low: int, high: int) -> tuple[int, Array, Array]:
@@ -52,15 +52,20 @@ def accumulate(counts: Array) -> None:
 
 
 @kernel
-def _make_keys(u: Array, v: Array, cluster: Array, keys: Array) -> None:
-    for e in range(len(u)):
-        a, b = cluster[np.uint64(u[e])], cluster[np.uint64(v[e])]
-        keys[e] = min(a, b) << 32 | max(a, b) | -np.int64(a == b)
+def edge_key(a: int, b: int) -> np.int64:
+    """The lower end << 32 | the higher, or -1 for a self loop."""
+    return min(a, b) << 32 | max(a, b) | -np.int64(a == b)
 
 
 @kernel
-def _filter(keys: Array, low: int, high: int, mine: Array) -> int:
-    count = 0
+def _make_keys(u: Array, v: Array, cluster: Array, keys: Array) -> None:
+    for e in range(len(u)):
+        keys[e] = edge_key(cluster[np.uint64(u[e])], cluster[np.uint64(v[e])])
+
+
+@kernel
+def _filter(keys: Array, low: int, high: int, mine: Array) -> np.int64:
+    count = np.int64(0)
     for e in range(len(keys)):
         mine[np.uint64(count)] = e
         count += np.uint64((keys[e] >> 32) - low) < np.uint64(high - low)

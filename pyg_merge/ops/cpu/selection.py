@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from .runtime import Array, array, kernel
-from .threads import SHARED, each, spans
+from .threads import SHARED, each, in_parallel, sort, spans
 
 
 def select_edges(
@@ -16,7 +16,8 @@ def select_edges(
 
     def find(start: int, stop: int) -> tuple[Array, int, int]:
         best = np.zeros(len(sizes), np.float32)
-        return best, *_raise_best(*(a[start:stop] for a in per_edge), best)
+        low, high = _raise_best(*(a[start:stop] for a in per_edge), best)
+        return best, low, high
 
     (best, _, _), *others = each(find, parts)
     for other, low, high in others:
@@ -27,18 +28,11 @@ def select_edges(
 
 
 def ranking(score: Tensor) -> Tensor:
-    # Non-negative floats order as their bits do, and NumPy sorts plain integers far the fastest.
+    # Non-negative floats order as their bits do.
     keys, bits = np.empty(score.shape, np.int64), array(score).view(np.int32)
-    parts = spans(len(keys), 8, SHARED)
-    each(lambda i, j: _make_keys(bits[i:j], i, keys[i:j]), parts)
-    for start, stop in parts[:0:-1]:
-        keys[:stop].partition(start)
-
-    def finish(start: int, stop: int) -> None:
-        keys[start:stop].sort()
-        keys[start:stop] &= 0xFFFFFFFF
-
-    each(finish, parts)
+    in_parallel(lambda i, j: _make_keys(bits[i:j], i, keys[i:j]), len(keys), 1)
+    sort(keys)
+    keys &= 0xFFFFFFFF
     return torch.from_numpy(keys)
 
 

@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from torch import get_num_threads
 
 from .runtime import Array
 
@@ -33,7 +34,7 @@ _parallel_for: Any = getattr(ctypes.CDLL(torch._C.__file__), "torch_parallel_for
 
 def spans(count: int, cost: float, most: int | None = None) -> list[Span]:
     """Equal parts of `range(count)`, one for each thread that `cost` nanoseconds an item repay."""
-    parts = max(min(torch.get_num_threads(), int(count * cost) // _THREAD_WORK, most or count), 1)
+    parts = max(min(get_num_threads(), int(count * cost) // _THREAD_WORK, count, most or count), 1)
     return [(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
 
 
@@ -76,6 +77,14 @@ def each(job: Callable[..., Result], parts: Sequence[Sequence[Any]]) -> list[Res
 
     _parallel_for(*map(ctypes.c_int64, (0, len(parts), 1)), _Callback(work), None)
     return [result.result(timeout=0) for result in results]
+
+
+def sort(keys: Array) -> None:
+    """Sort in place. NumPy sorts plain integers far faster than anything with a payload."""
+    parts = spans(len(keys), 8, SHARED)
+    for start, stop in parts[:0:-1]:
+        keys[:stop].partition(start)
+    each(lambda i, j: keys[i:j].sort(), parts)
 
 
 @functools.cache

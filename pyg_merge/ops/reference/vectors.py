@@ -7,16 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_HUGE = 1 << 22  # the bytes from which NumPy asks for huge pages
+_HUGE = 1 << 20  # about the entries from which NumPy asks for huge pages
+_NUMPY = {torch.float32: np.float32, torch.int64: np.int64}
 
 
 def fresh(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
     """An empty tensor. On the CPU, NumPy's pages cost several times less to first touch."""
-    size = math.prod(shape) * dtype.itemsize
-    if size < _HUGE or device.type != "cpu":
-        return torch.empty(shape, dtype=dtype, device=device)
-    memory = torch.from_numpy(np.empty(size, np.uint8)).untyped_storage()
-    return torch.empty(0, dtype=dtype, device=device).set_(memory, 0, shape)
+    if device.type == "cpu" and dtype in _NUMPY and math.prod(shape) >= _HUGE:
+        return torch.from_numpy(np.empty(tuple(shape), _NUMPY[dtype]))
+    return torch.empty(shape, dtype=dtype, device=device)
 
 
 def ones(count: int, device: torch.device) -> Tensor:
