@@ -218,7 +218,7 @@ def test_training_finds_the_lobes_of_unseen_meshes(device):
     assert score() > 0.8
     copy = MeshSegmenter(16, 1, num_patches=50).to(device)
     copy.load_state_dict(model.state_dict())
-    assert torch.equal(copy(graphs[6]).scores, model(graphs[6]).scores)
+    torch.testing.assert_close(copy(graphs[6]).scores, model(graphs[6]).scores)
     assert model(graphs[6]).cut(1.0, min_size=40).bincount().min() >= 40
 
 

@@ -18,7 +18,9 @@ from pyg_merge import MergeInfo, equality_loss, merge_loss, paper_loss, task_mer
 
 def pieces(y: Tensor, u: Tensor, v: Tensor) -> np.ndarray:
     same = y[u] == y[v]
-    links = coo_array((np.ones(int(same.sum())), (u[same], v[same])), shape=(len(y), len(y)))
+    links = coo_array(
+        (np.ones(int(same.sum())), (u[same].numpy(), v[same].numpy())), shape=(len(y), len(y))
+    )
     return connected_components(links, directed=False)[1]
 
 
@@ -29,7 +31,7 @@ def scipy_merge_loss(info: MergeInfo, y: Tensor) -> Tensor:
     for step in info.steps:
         (u, v), cluster, size = step.pairs.numpy(), step.partition.cluster, step.size.numpy()
         targets.append(table[u].multiply(table[v]).sum(1) / (size[u] * size[v]))
-        merge = coo_array((np.ones(len(size), "f"), (cluster, nodes[: len(size)])))
+        merge = coo_array((np.ones(len(size), "f"), (cluster.numpy(), nodes[: len(size)])))
         table = merge.tocsr() @ table
     target = torch.from_numpy(np.concatenate(targets, dtype="f")).clamp(max=1)
     return binary_cross_entropy(torch.cat([step.score for step in info.steps]), target)

@@ -47,6 +47,14 @@ def check_finite(name: str, tensor: Tensor) -> None:
         check_range(tensor, -largest, largest, f"`{name}` has NaN or infinite values")
 
 
+def check_scores(*scores: Tensor) -> None:
+    """Check the scores of several rounds, with one wait for the device."""
+    if len(scores) > 1:
+        bounds = [bound for score in scores if score.numel() for bound in score.detach().aminmax()]
+        scores = (torch.stack(bounds),) if bounds else scores
+    check_range(scores[0], 0, 1, "the scorer returned NaN or a score outside [0, 1]")
+
+
 def check_tensor(name: str, tensor: object, device: torch.device | None = None) -> None:
     """Refuse anything but a tensor on the device of the other inputs."""
     if not isinstance(tensor, Tensor):

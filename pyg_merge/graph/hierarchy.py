@@ -160,7 +160,7 @@ def _merges(steps: list[Step]) -> tuple[Tensor, Tensor]:
             score = score.minimum(take(own, u).minimum(take(own, v)))
         leader = take(take(anchor, step.partition.first), take(step.partition.cluster, u))
         weakest.scatter_reduce_(0, leader, score, "amin")
-        if len(chosen) > len(step.size) - step.partition.num_clusters:
+        if len(chosen) > step.partition.merges:
             kept = _forest(torch.stack([u, v]), score, step)
             chosen, score = take(chosen, kept), take(score, kept)
         edges.append(take(step.origin, chosen))

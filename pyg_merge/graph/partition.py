@@ -41,6 +41,11 @@ class Partition(NamedTuple):
     def num_clusters(self) -> int:
         return self.first.size(0)
 
+    @property
+    def merges(self) -> int:
+        """By how many the clusters are fewer than the nodes."""
+        return self.cluster.size(0) - self.num_clusters
+
     def then(self, coarser: Partition) -> Partition:
         """This partition followed by a partition of its clusters."""
         return Partition(take(coarser.cluster, self.cluster), take(self.first, coarser.first))

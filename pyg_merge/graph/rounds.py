@@ -9,9 +9,10 @@ from torch import Tensor
 
 from .. import ops
 from ..ops import take, where
+from .checks import check_scores
 from .graph import Graph
 from .partition import Partition
-from .steps import Round, Step, Window, outcome
+from .steps import Round, Step, Window, each_round, outcome
 from .window import lift, surroundings
 
 Linkage = Literal["best", "all", "absorb"]
@@ -42,11 +43,14 @@ class Agglomeration:
         for threshold in thresholds[:-1]:
             steps.append(self._round(graph, threshold))
             if graph.num_edges == 0:
-                return graph, steps
+                break
             graph = graph.contract(steps[-1].partition)
-        budget = graph.num_nodes + 1 if rounds is None else rounds - len(steps)
-        graph, last_steps, _ = self._converge(graph, thresholds[-1], budget, None)
-        return graph, steps + last_steps
+        else:
+            budget = graph.num_nodes + 1 if rounds is None else rounds - len(steps)
+            graph, last_steps, _ = self._converge(graph, thresholds[-1], budget, None)
+            steps += last_steps
+        check_scores(*(step.score for step in each_round(steps)))  # bad ones upset no kernel
+        return graph, steps
 
     def _round(self, graph: Graph, threshold: float) -> Round:
         score, pairs, size = self.score(graph), graph.pairs, graph.size
@@ -88,7 +92,7 @@ class Agglomeration:
             if step is None:
                 step, budget = self._round(graph, threshold), budget - 1
             steps.append(step)
-            merges = graph.num_nodes - step.partition.num_clusters
+            merges = step.partition.merges
             if merges == 0:
                 return graph, steps, 0
             busy = isinstance(step, Round) and merges * _QUIET > graph.num_edges

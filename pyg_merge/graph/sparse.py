@@ -86,7 +86,7 @@ class SparseInput:
         )
         x = merged.x if gate is None else merged.x * gate[:, None]
         last = steps[-1].partition if steps else partition
-        if gate is None and last.num_clusters == len(last.cluster):
+        if gate is None and last.merges == 0:
             x = x.clone()  # it is the input, or saved for backward, and users change it in place
         return SparseState(x.to(self.dtype), edge_index, self.batch[partition.first], info)
 

@@ -40,9 +40,10 @@ Step = Round | Window
 
 def outcome(steps: Sequence[Step]) -> Partition:
     """The partition that one or more steps come to."""
-    partition = steps[-1].partition
-    for step in reversed(steps[:-1]):  # small to large, so the cost is that of the steps
-        partition = step.partition.then(partition)
+    partitions = [step.partition for step in steps]
+    *earlier, partition = [p for p in partitions if p.merges] or partitions[:1]
+    for step in reversed(earlier):  # small to large, so the cost is that of the steps
+        partition = step.then(partition)
     return partition
 
 

@@ -7,7 +7,7 @@ from torch.nn import Module
 from torch_geometric.nn.inits import reset
 
 from ..graph import dense
-from ..graph.checks import check_channels, check_threshold, widen
+from ..graph.checks import check_channels, check_scores, check_threshold, widen
 from ..graph.dense import DenseState
 from .scorers import PairScorer, ScorerContext, run_scorer
 
@@ -100,6 +100,7 @@ class DenseMergeConv(Module):
             ends = (real.cumsum(0) - 1)[pairs]
         context = ScorerContext(lambda: known.sum(2).flatten()[real], edge_size, None)
         score = run_scorer(self.scorer, widen(x).flatten(0, 1)[real], ends, context)
+        check_scores(score)
         if self.threshold is not None:  # at a threshold of 1, not even a score of 1 merges
             score = score * (score.new_ones(()) > self.threshold)
         new_eq, new_adj = _COALESCE[self.coalesce](known, adj, score, pairs)

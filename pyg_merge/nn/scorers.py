@@ -15,7 +15,6 @@ from ..graph.checks import (
     check_channels,
     check_features,
     check_positive,
-    check_range,
     check_tensor,
     full_precision,
     widen,
@@ -84,7 +83,8 @@ class _FusedScorer(Module):
         if isinstance(first.weight, UninitializedParameter):
             first(first.bias.new_zeros(0, first_channels))
             self.reset_parameters()
-        return [p.to(x.dtype) for lin in self.lins for p in (lin.weight, lin.bias)]
+        weights = [p for lin in self.lins for p in (lin.weight, lin.bias)]
+        return [p if p.dtype == x.dtype else p.to(x.dtype) for p in weights]
 
 
 class PairScorer(_FusedScorer):
@@ -163,7 +163,7 @@ class BoundaryScorer(_FusedScorer):
 
 
 def run_scorer(scorer: Module, x: Tensor, pairs: Tensor, context: ScorerContext) -> Tensor:
-    """Call a scorer in the precision of `x`, which is float32 or better, and check its scores."""
+    """Call a scorer in the precision of `x`, which is float32 or better, and check the shape."""
     context._checked, narrow = (x, pairs), {}
     if not isinstance(scorer, _FusedScorer):
         for name, tensor in (*scorer.named_parameters(), *scorer.named_buffers()):
@@ -183,6 +183,4 @@ def run_scorer(scorer: Module, x: Tensor, pairs: Tensor, context: ScorerContext)
             f"the scorer must return shape [{pairs.size(1)}], a score per pair, "
             f"not {list(score.shape)}"
         )
-    score = score.to(x.dtype)
-    check_range(score, 0, 1, "the scorer returned NaN or a score outside [0, 1]")
-    return score
+    return score.to(x.dtype)

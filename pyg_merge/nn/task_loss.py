@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
 
 from .. import ops
 from ..graph.checks import as_ids, check_features, check_tensor, require, widen
@@ -73,11 +72,15 @@ def task_merge_loss(
         start = _Means(rows.to(features.dtype), torch.ones_like(info.labels))
         for layer in layers:
             for step, (rows, size) in replay(layer.steps, start, _Means.merge, _Means.restrict):
-                (u, v), total = step.pairs, cost(rows) * size
-                joint_size = take(size, u) + take(size, v)
-                share = take(size, v).to(rows.dtype) / joint_size
-                joint = cost(take(rows, u).lerp_(take(rows, v), share[:, None])) * joint_size
-                gain = take(total, u) + take(total, v) - joint
+                total, gain = rows.new_empty(len(rows)), rows.new_empty(len(step.score))
+                for chunk in ops.chunks(len(total), rows.size(1), rows.device):
+                    total[chunk] = cost(rows[chunk]) * size[chunk]
+                for chunk in ops.chunks(len(gain), rows.size(1), rows.device):
+                    u, v = step.pairs[:, chunk]
+                    joint_size = take(size, u) + take(size, v)
+                    share = take(size, v).to(rows.dtype) / joint_size
+                    joint = cost(take(rows, u).lerp_(take(rows, v), share[:, None])) * joint_size
+                    gain[chunk] = take(total, u) + take(total, v) - joint
                 terms.append((step.score, (gain > 0).to(gain.dtype), gain.abs()))
                 step.losses.add("task_merge_loss")
             if layer is not info:
@@ -90,7 +93,7 @@ def _targets(y: Tensor, width: int) -> tuple[Tensor, Tensor]:
     if not y.is_floating_point():
         y = as_ids("y", y, y.device, len(y))
         require((y < width).all(), f"`y` has a class beyond the head's {width} outputs")
-        return one_hot(y.clamp(min=-1) + 1, width + 1)[:, 1:], (y >= 0)[:, None]
+        return y[:, None] == torch.arange(width, device=y.device), (y >= 0)[:, None]
     y = y if y.dim() > 1 else y[:, None]
     if y.shape[1:] != (width,):
         raise ValueError(f"`y` has shape {list(y.shape)}, but the head has {width} outputs")

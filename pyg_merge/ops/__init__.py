@@ -15,6 +15,7 @@ from .linear import linear_relu
 from .matrices import dense_pairs, raise_equality, symmetrize
 from .means import neighbor_mean, segment_mean
 from .reference import edges, forests, vectors
+from .reference.chunks import chunks
 from .reference.entropy import EPSILON, region_pairs
 from .reference.vectors import ones
 from .scores import boundary_scores, pair_scores
@@ -34,6 +35,7 @@ where = primitive(vectors.where)
 __all__ = [
     "EPSILON",
     "boundary_scores",
+    "chunks",
     "closure",
     "components",
     "dendrogram",

@@ -58,6 +58,15 @@ def test_equal_pairs_tie_in_any_place_and_order(forms, device, hidden):
     assert len(forms.pair_scores(x, pairs, weights).unique()) == 1
 
 
+def test_a_graph_scores_the_same_inside_a_large_one(forms, device, monkeypatch):
+    x, pairs, weights = scorer_inputs(device, 67, 71, 19, 35)
+    if device.type == "cpu":  # as above
+        x, weights[0] = ((t * 64).round() / 64 for t in (x, weights[0]))
+    alone = forms.pair_scores(x, pairs, weights)
+    monkeypatch.setitem(forms.pair_scores.__globals__, "_MANY", 0)
+    assert torch.equal(forms.pair_scores(x, pairs, weights), alone)
+
+
 def test_a_nan_weight_reaches_the_scores(forms, device):
     x, pairs, weights = scorer_inputs(device, 5, 7, 3, 5)
     weights[0][2, 1] = torch.nan
@@ -111,12 +120,23 @@ def test_neighbor_mean(forms, device, shape):
     assert_same(forms, means.neighbor_mean_backward, x, pairs, weight, total)
 
 
-@pytest.mark.parametrize(("count", "clusters"), [(0, 0), (0, 3), (5, 1), (601, 9), (601, 50_000)])
+@pytest.mark.parametrize(
+    ("count", "clusters"), [(0, 0), (0, 3), (5, 1), (601, 9), (601, 2000), (601, 50_000)]
+)
 def test_quotient(forms, device, count, clusters):
     cluster = torch.randint(max(clusters, 1), (41 * (clusters > 0),), device=device)
     cluster[:2] = clusters - 1 - torch.arange(2, device=device)[: len(cluster)] * (clusters > 1)
     pairs, weight = (torch.randint(41, shape, device=device) for shape in ((2, count), (count,)))
     assert_same(forms, edges.quotient, pairs, cluster, clusters, weight)
+
+
+@pytest.mark.parametrize("n", [0, 2, 1500])
+def test_undirected(forms, device, n):
+    pairs = random_pairs(n, device=device)
+    both = edges.directed(pairs, n)[0]
+    loops = torch.cat([both, both[:1].expand(2, -1)], dim=1).unique(dim=1)
+    for edge_index in (pairs, both, loops, both[:, 1:], both[:, :-1], both.flip(1), pairs.flip(0)):
+        assert_same(forms, edges.undirected, edge_index, n)
 
 
 @pytest.mark.parametrize("density", [0, 0.1, 0.9])

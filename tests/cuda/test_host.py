@@ -29,8 +29,8 @@ def misplaced(calls):
 
 
 def exported(calls):
-    """The shapes of the tensors that leave the device, other than a check's two extremes."""
-    return [c.inputs[0].shape for c in calls if c.name == "export" and c.inputs[0].numel() > 2]
+    """The shapes of the tensors that leave the device, other than the few numbers of a check."""
+    return [c.inputs[0].shape for c in calls if c.name == "export" and c.inputs[0].numel() > 3]
 
 
 def waits(calls):
@@ -93,13 +93,13 @@ def test_components_take_log_n_passes_and_four_waits(use, device, graph, bits):
 
 @pytest.mark.parametrize("linkage", ["best", "all", "absorb"])
 def test_a_round_waits_a_few_times(gpu_backend, device, linkage):
-    n, most = {"reference": (2**14, 8), "triton": (2**7, 4)}[gpu_backend]
+    n, most = {"reference": (2**14, 7), "triton": (2**7, 2)}[gpu_backend]
     x, pairs = torch.randn(n, 3, device=device), path(n, device)
     pool = pm.MergePooling(3, 7, linkage, rounds=None).to(device)
     with trace() as calls:
         info = pool(x, pairs).info
     assert len(info.size) == 1
-    assert waits(calls) <= 3 + most * len(info.steps)  # three check the input
+    assert waits(calls) <= 4 + most * len(info.steps)  # four check the input and the scores
 
 
 def test_a_dense_merge_waits_five_times_at_any_size(gpu_backend, device):

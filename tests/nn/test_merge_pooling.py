@@ -168,3 +168,17 @@ def test_a_detached_info_unpools_and_copies(device):
     kept = copy.deepcopy(info.detach("cpu"))
     assert_close(pool.unpool(x.cpu(), kept, None), pool.unpool(x, info, None), check_device=False)
     assert not any(layer.steps for layer in kept.layers())
+
+
+@pytest.mark.parametrize("max_size", [None, 5])
+@pytest.mark.parametrize("bad", [torch.nan, -0.5, 7.0, torch.inf])
+def test_a_bad_score_in_a_later_round_is_refused(device, bad, max_size):
+    class Spoilt(Closeness):
+        def forward(self, x, pairs, context):
+            return super().forward(x, pairs, context).masked_fill(context.size[pairs[0]] > 1, bad)
+
+    x, edge_index = random_graph(0, device=device)
+    pool = MergePooling(5, rounds=None, threshold=0.1, scorer=Spoilt(), max_size=max_size)
+    for call in (pool, pool.hierarchy):
+        with pytest.raises(ValueError, match="the scorer returned NaN or a score outside"):
+            call(x, edge_index)

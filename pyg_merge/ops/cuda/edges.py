@@ -1,4 +1,4 @@
-"""The edges between clusters, around one sort; and the overlap of sparse rows."""
+"""Canonical pairs, the edges between clusters, and the overlap of sparse rows."""
 
 import torch
 import triton
@@ -8,6 +8,20 @@ from torch import Tensor
 from .runtime import THREADS, any_of, ends, launch_over, span
 
 _EDGES = 512
+_FEW = 1024  # clusters, for which a table of all their pairs takes fewer launches than a sort
+
+
+def undirected(edge_index: Tensor, num_nodes: int) -> Tensor:
+    count, found = edge_index.size(1), edge_index.new_zeros(3)
+    is_upward = edge_index.new_empty(count, dtype=torch.bool)
+    launch_over(count, 4 * _EDGES, _survey, edge_index, is_upward, found)
+    upward, disorder, balance = found.tolist()
+    if disorder or (upward < count and balance):
+        nodes = torch.arange(num_nodes, device=edge_index.device)
+        return quotient(edge_index, nodes, num_nodes, edge_index.new_ones(count))[0]
+    if upward == count:
+        return edge_index
+    return edge_index[:, is_upward]
 
 
 def quotient(
@@ -16,12 +30,17 @@ def quotient(
     edges = pairs.size(1)
     # Inner edges get the lowest key. One more is added, so that this key always comes first.
     keys = pairs.new_empty(edges + 1, dtype=torch.int32 if count**2 < 2**31 else torch.int64)
-    launch_over(edges + 1, _EDGES, _make_keys, keys, pairs, cluster, count)
-    distinct, rank = torch.unique(keys, return_inverse=True)
-    found = distinct.size(0) - 1
+    table = pairs.new_zeros(count**2 + 1, dtype=torch.int32) if count <= _FEW else None
+    launch_over(edges + 1, _EDGES, _make_keys, keys, table, pairs, cluster, count)
+    if table is None:
+        distinct, rank = torch.unique(keys, return_inverse=True)
+        found, edge_map = distinct.size(0) - 1, rank[:-1]
+    else:
+        found, edge_map = int(table.cumsum_(0)[-1]) - 1, pairs.new_empty(edges)
     new_pairs, total = pairs.new_empty(2, found), pairs.new_zeros(found)
-    launch_over(edges, _EDGES, _gather, rank, keys, weight, new_pairs, total, count, found)
-    return new_pairs, total, rank[:-1]
+    arguments = keys, table, weight, edge_map, new_pairs, total, count, found
+    launch_over(edges, _EDGES, _gather, *arguments)
+    return new_pairs, total, edge_map
 
 
 def overlap(value: Tensor, entries: Tensor, pairs: Tensor, num_nodes: int) -> Tensor:
@@ -32,9 +51,34 @@ def overlap(value: Tensor, entries: Tensor, pairs: Tensor, num_nodes: int) -> Te
     return out
 
 
+@triton.jit(do_not_specialize=["count"])
+def _survey(
+    edge_index: tl.tensor,
+    is_upward: tl.tensor,
+    found: tl.tensor,
+    count: tl.tensor,
+    EDGES: tl.constexpr,
+) -> None:
+    """Add up what the CPU's `_survey` does."""
+    edge, real = span(count, EDGES)
+    u, v = ends(edge_index, count, edge, real)
+    follows = real & (edge > 0)
+    last_u, last_v = ends(edge_index, count, edge - 1, follows)
+    bits = (tl.minimum(u, v) << 32 | tl.maximum(u, v)).to(tl.uint64)
+    bits = (bits ^ bits >> 31) * 0x3C79AC492BA7B653
+    bits = (bits ^ bits >> 31) * 0x1C69B3F74AC4AE35
+    sign = (u < v).to(tl.int64) - (u > v).to(tl.int64)
+    disorder = follows & ((u << 32 | v) <= (last_u << 32 | last_v))
+    tl.store(is_upward + edge, u < v, real)
+    tl.atomic_add(found, tl.sum((u < v).to(tl.int64), 0), sem="relaxed")
+    tl.atomic_add(found + 1, tl.sum(disorder.to(tl.int64), 0), sem="relaxed")
+    tl.atomic_add(found + 2, tl.sum((bits ^ bits >> 29).to(tl.int64) * sign, 0), sem="relaxed")
+
+
 @triton.jit(do_not_specialize=["clusters", "count"])
 def _make_keys(
     keys: tl.tensor,
+    table: tl.tensor,
     pairs: tl.tensor,
     cluster: tl.tensor,
     clusters: tl.tensor,
@@ -46,13 +90,16 @@ def _make_keys(
     a, b = tl.load(cluster + u, real, other=0), tl.load(cluster + v, real, other=0)
     key = tl.where(a == b, 0, tl.minimum(a, b) * clusters + tl.maximum(a, b))
     tl.store(keys + edge, key, edge < count)
+    if table is not None:
+        tl.store(table + key, 1, edge < count)
 
 
 @triton.jit(do_not_specialize=["clusters", "found", "count"])
 def _gather(
-    rank: tl.tensor,
     keys: tl.tensor,
+    table: tl.tensor,
     weight: tl.tensor,
+    edge_map: tl.tensor,
     pairs: tl.tensor,
     total: tl.tensor,
     clusters: tl.tensor,
@@ -60,11 +107,15 @@ def _gather(
     count: tl.tensor,
     EDGES: tl.constexpr,
 ) -> None:
-    """Write each edge's new pair and add its weight there, and turn its key's rank into a map."""
+    """Write each edge's new pair, and add its weight there.
+
+    `table` counts the keys up to each one. Without it, `edge_map` comes in as their ranks.
+    """
     edge, real = span(count, EDGES)
-    new = tl.load(rank + edge, real, other=0) - 1
-    tl.store(rank + edge, new, real)
-    key = tl.load(keys + edge, new >= 0, other=0)
+    key = tl.load(keys + edge, real, other=0)
+    rank = tl.load(edge_map + edge, real, other=0) if table is None else tl.load(table + key) - 1
+    new = rank - 1
+    tl.store(edge_map + edge, new, real)
     tl.store(pairs + new, key // clusters, new >= 0)
     tl.store(pairs + found + new, key % clusters, new >= 0)
     tl.atomic_add(total + new, tl.load(weight + edge, new >= 0), new >= 0, sem="relaxed")

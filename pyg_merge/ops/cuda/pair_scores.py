@@ -12,6 +12,7 @@ from torch import Tensor
 
 from .runtime import any_of, blocks, ends, launch, launch_over, relu, sigmoid, span
 
+_MANY = 1 << 16  # nodes
 _NODES, _COLUMNS, _DEPTH = 64, 64, 16  # a tile of the projection
 _EDGES, _UNITS = 64, 16  # a tile of the hidden layer
 _COPIES = tl.constexpr(64)  # of the small gradients, so that programs do not queue to add to them
@@ -43,8 +44,10 @@ def _project(x: Tensor, w0: Tensor, b0: Tensor) -> Tensor:
     (nodes, channels), width = x.shape, 2 * w0.size(0)
     out = x.new_empty(nodes, width)
     grid = blocks(nodes, _NODES), blocks(width, _COLUMNS)
-    weight = w0.reshape(width, channels).T  # the launch copies it: tiles load twice as fast so
-    launch(_linear, grid, x, weight, b0, out, nodes, channels, width, _NODES, _COLUMNS, _DEPTH)
+    transposed = nodes >= _MANY  # its tiles then load twice as fast, but the copy is a launch
+    weight = w0.reshape(width, channels).T if transposed else w0
+    sizes = nodes, channels, width, transposed, _NODES, _COLUMNS, _DEPTH
+    launch(_linear, grid, x, weight, b0, out, *sizes)
     return out
 
 
@@ -57,6 +60,7 @@ def _linear(
     count: tl.tensor,
     channels: tl.tensor,
     width: tl.tensor,
+    TRANSPOSED: tl.constexpr,
     NODES: tl.constexpr,
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
@@ -69,7 +73,8 @@ def _linear(
         k = start + tl.arange(0, DEPTH)
         left = tl.load(x + node * channels + k[None, :], real & (k[None, :] < channels), other=0)
         inside = (k[:, None] < channels) & (column < width)
-        right = tl.load(weight + k[:, None] * width + column, inside, other=0)
+        place = k[:, None] * width + column if TRANSPOSED else column * channels + k[:, None]
+        right = tl.load(weight + place, inside, other=0)
         total = tl.dot(left, right, total, input_precision="ieee")
     total += tl.load(bias + column // 2, (column < width) & (column % 2 == 0), other=0)
     tl.store(out + node * width + column, total, real & (column < width))
