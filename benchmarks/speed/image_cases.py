@@ -58,14 +58,15 @@ def segmenter(args: Namespace) -> Iterator[Case]:
 
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "photo.jpg")
-        Image.fromarray(photograph(3 * args.side, 4 * args.side)).save(file)
         peer = [sys.executable, "-c", PEER_SCRIPT, file, Path(folder, "peer.png")]
-        yield Case(
-            f"pyg-merge segment from a cold start, {4 * args.side}×{3 * args.side}",
-            lambda: _child([*COMMAND, "segment", file, "--out", tempfile.mkdtemp(dir=folder)]),
-            {"a felzenszwalb script": lambda: _child(peer)},
-            in_process=False,
-        )
+        for height, width in ((321, 481), (3 * args.side, 4 * args.side)):
+            Image.fromarray(photograph(height, width)).save(file)
+            yield Case(
+                f"pyg-merge segment from a cold start, {width}×{height}",
+                lambda: _child([*COMMAND, "segment", file, "--out", tempfile.mkdtemp(dir=folder)]),
+                {"a felzenszwalb script": lambda: _child(peer)},
+                in_process=False,
+            )
 
 
 def start_up(args: Namespace) -> list[str]:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .. import ops
-from .checks import check_features, check_finite, check_range, check_tensor, full_precision, widen
+from .checks import check_features, check_finite, check_range, check_tensor, widen
 from .memory import check_memory
 
 
@@ -107,10 +107,8 @@ def above(matrix: Tensor, threshold: float) -> Tensor:
 
 
 def row_mean(weight: Tensor, x: Tensor) -> Tensor:
-    """The mean of the rows of `x` under each row of `weight`, whose diagonal is 1 or masked."""
-    with full_precision(x):
-        mean = weight @ widen(x) / weight.sum(dim=2, keepdim=True).clamp(min=1)
-    return mean.to(x.dtype)
+    """`ops.row_mean`, in float32 or better, for features of any dtype."""
+    return ops.row_mean(weight, widen(x)).to(x.dtype)
 
 
 def coalesce_exact(eq: Tensor, adj: Tensor, score: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:

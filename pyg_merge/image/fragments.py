@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch_geometric.utils import coalesce
 
+from ..ops import segment_mean, take, where
 from .network import EMBEDDING_CHANNELS, REACHES, STRIDE, PixelNetwork, resize
 
 EDGE_CHANNELS = 3 + len(REACHES)
@@ -41,7 +42,7 @@ class _Tile(NamedTuple):
     strength: Tensor
     """[h, w]"""
     nodes: Tensor
-    """[C, h, w]"""
+    """[C, h / zoom, w / zoom]: they stay at the network's resolution."""
     edges: Tensor
     """[2 × (1 + reaches), h, w]: logits, for the left and the upper neighbour in turn."""
 
@@ -93,9 +94,10 @@ def _tiles(network: PixelNetwork, image: Tensor, zoom: int) -> Iterator[_Tile]:
         crop = small[None, :, top - above : top + side + _HALO, left - before : left + side + _HALO]
         crop = F.pad(crop, (0, -crop.size(3) % STRIDE, 0, -crop.size(2) % STRIDE), "replicate")
         boundary, wide, embedding = network(crop)
+        nodes = torch.cat([resize(embedding.contiguous(), crop.shape[2:]), crop], 1)
+        nodes = nodes[0, :, above:, before:]
         maps = [
             _strength(boundary),
-            torch.cat([resize(embedding.contiguous(), crop.shape[2:]), crop], 1),
             torch.cat([boundary, resize(wide.contiguous(), crop.shape[2:])], 1),
         ]
         if zoom > 1:
@@ -104,14 +106,31 @@ def _tiles(network: PixelNetwork, image: Tensor, zoom: int) -> Iterator[_Tile]:
             window = (..., slice(row, above + side + 2), slice(column, before + side + 2))
             maps = [
                 F.interpolate(m[window], scale_factor=zoom, mode=mode)
-                for m, mode in zip(maps, ("bicubic", "nearest", "bilinear"), strict=True)
+                for m, mode in zip(maps, ("bicubic", "bilinear"), strict=True)
             ]
             above, before = (above - row) * zoom, (before - column) * zoom
         top, left = top * zoom, left * zoom
         rows = slice(above, above + min(side * zoom, height - top))
         columns = slice(before, before + min(side * zoom, width - left))
-        strength, nodes, edges = (m[0, :, rows, columns] for m in maps)
+        strength, edges = (m[0, :, rows, columns] for m in maps)
+        nodes = nodes[:, : -(-strength.size(1) // zoom), : -(-strength.size(2) // zoom)]
         yield _Tile(top, left, strength[0], nodes, edges)
+
+
+def _node_sums(nodes: Tensor, labels: Tensor, zoom: int, count: int) -> Tensor:
+    """[count, C]: the sums over each fragment's pixels of `nodes`, enlarged `zoom` times."""
+    values, fragment = nodes.flatten(1), labels.flatten()
+    if zoom > 1:  # take a whole run of pixels that share a fragment and a value
+        width = labels.size(1)
+        starts = labels != labels.roll(1, 1)
+        starts[:, ::zoom] = True
+        place = where(starts.flatten())
+        length = place.diff(append=place.new_full((1,), len(fragment)))
+        cell = place // (width * zoom) * nodes.size(2) + place % width // zoom
+        values, fragment = take(values.T.contiguous(), cell), take(fragment, place)
+        mean, area = segment_mean(values, fragment, length, count)
+        return mean * area[:, None]
+    return values.new_zeros(len(values), count).index_add_(1, fragment, values).T
 
 
 def _contacts(tile: _Tile, labels: Tensor) -> tuple[Tensor, Tensor]:
@@ -169,8 +188,7 @@ def fragment_graph(
             count += len(present)
         else:
             present, local = own.long().unique(return_inverse=True)
-        total = image.new_zeros(len(tile.nodes), len(present))
-        sums.append(total.index_add_(1, local.flatten(), tile.nodes.flatten(1)).T)
+        sums.append(_node_sums(tile.nodes, local, zoom, len(present)))
         areas.append(local.flatten().bincount())
         ids.append(present)
         contacts.append(_contacts(tile, labels))

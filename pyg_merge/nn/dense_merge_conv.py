@@ -49,9 +49,7 @@ class DenseMergeConv(Module):
         self.in_channels = in_channels
         self.coalesce = coalesce
         self.threshold = None if threshold is None else check_threshold(threshold)
-        if scorer is None:  # a soft merge picks no best edge, so ties do it no harm
-            scorer = PairScorer(in_channels, hidden_channels, zero_bias=False)
-        self.scorer = scorer
+        self.scorer = PairScorer(in_channels, hidden_channels) if scorer is None else scorer
 
     def reset_parameters(self) -> None:
         reset(self.scorer)

@@ -95,12 +95,9 @@ class PairScorer(_FusedScorer):
     Args:
         in_channels: The width of the features, or -1 to take it from the first input.
         hidden_channels: The width of the hidden layer.
-        zero_bias: Start the hidden biases at 0. With random ones, pairs of small features all tie,
-            and a layer that merges best neighbours would join them all.
     """
 
-    def __init__(self, in_channels: int, hidden_channels: int = 64, zero_bias: bool = True) -> None:
-        self.zero_bias = zero_bias
+    def __init__(self, in_channels: int, hidden_channels: int = 64) -> None:
         super().__init__(in_channels, 2 * in_channels, hidden_channels)
 
     def reset_parameters(self) -> None:
@@ -111,8 +108,7 @@ class PairScorer(_FusedScorer):
             if not isinstance(first.weight, UninitializedParameter):
                 own, other = first.weight.tensor_split(2, dim=1)
                 other.copy_(-own)
-            if self.zero_bias:
-                first.bias.zero_()
+            first.bias.zero_()  # with random ones, pairs of small features would all tie
             last.weight.uniform_(-0.04 / last.in_channels, 0)
 
     def forward(self, x: Tensor, pairs: Tensor, context: ScorerContext | None = None) -> Tensor:

@@ -11,7 +11,7 @@ edge once, with the smaller node first, in sorted order.
 from .dense import closure, max_times
 from .dispatch import primitive
 from .entropy import region_entropy
-from .linear import linear_relu
+from .linear import linear_relu, row_mean
 from .matrices import dense_pairs, raise_equality, symmetrize
 from .means import neighbor_mean, segment_mean
 from .reference import edges, forests, vectors
@@ -52,6 +52,7 @@ __all__ = [
     "ranking",
     "region_entropy",
     "region_pairs",
+    "row_mean",
     "segment_mean",
     "select_edges",
     "spanning_forest",

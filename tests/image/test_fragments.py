@@ -44,9 +44,10 @@ def test_a_tiled_graph_describes_its_pixels(segmenter, monkeypatch, zoom, device
         lengths.update((u, v) for u, v in meeting if u != v)
     edges = zip(graph.edge_index.T.tolist(), graph.edge_attr[:, 0].tolist(), strict=True)
     assert {(u, v): round(n * zoom) for (u, v), n in edges} == lengths
-    if zoom == 1:
-        brightness = np.bincount(labels.ravel(), image.mean(0).flatten().cpu())
-        np.testing.assert_allclose(graph.x[:, -3].cpu(), brightness, atol=1e-3)
+    small = torch.nn.functional.avg_pool2d(image, zoom, ceil_mode=True).mean(0).cpu()
+    seen = np.kron(small.numpy(), np.ones((zoom, zoom)))[:70, :101]
+    brightness = np.bincount(labels.ravel(), seen.ravel()) / zoom**2
+    np.testing.assert_allclose(graph.x[:, -3].cpu(), brightness, atol=1e-3)
 
 
 @pytest.mark.parametrize("zoom", [1, 2])

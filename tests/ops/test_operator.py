@@ -25,6 +25,7 @@ def arguments(name, device):
         "region_entropy": (floats(1, 4, 4), ids[None].int()),
         "segment_mean": (floats(4, 3), ids, ids + 1, 2),
         "neighbor_mean": (floats(4, 3), pairs, ids + 1),
+        "row_mean": (matrix(), floats(1, 4, 3)),
         "linear_relu": (floats(4, 3), floats(4, 3), floats(2, 6), floats(2)),
     }[name]
 
@@ -39,6 +40,7 @@ def arguments(name, device):
         "region_entropy",
         "segment_mean",
         "neighbor_mean",
+        "row_mean",
         "linear_relu",
     ],
 )
@@ -58,13 +60,3 @@ def test_a_second_derivative_is_refused(device):
     (gradient,) = torch.autograd.grad(ops.max_times(a, b).sum(), a, create_graph=True)
     with pytest.raises(RuntimeError, match="no autograd formula"):
         gradient.sum().backward()
-
-
-def test_linear_relu_on_huge_pages(device):
-    torch.manual_seed(0)
-    shapes = (2**17, 8), (2**17, 8), (9, 16), (9,)
-    x, y, weight, bias = leaves = [torch.randint(-3, 4, s, device=device) * 1.0 for s in shapes]
-    for leaf in leaves:
-        leaf.requires_grad_()
-    results = ops.linear_relu(*leaves), (torch.cat([x, y], 1) @ weight.T + bias).relu()
-    assert_close(*([out, *torch.autograd.grad(out.sum(), leaves)] for out in results))

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -33,4 +34,4 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def array(tensor: Tensor) -> Array:
     """A tensor as a C-contiguous array, sharing memory where it can."""
-    return tensor.contiguous().numpy(force=True)
+    return np.asarray(tensor.numpy(force=True), order="C")

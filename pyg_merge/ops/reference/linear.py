@@ -1,4 +1,4 @@
-"""A layer on two blocks of features, which are never joined."""
+"""Products with a narrow matrix."""
 
 import torch
 from torch import Tensor
@@ -6,8 +6,29 @@ from torch import Tensor
 from .vectors import fresh
 
 
+def row_mean(weight: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+    """The means of `x` [B, N, D] under the rows of `weight` [B, N, N], and the rows' sums.
+
+    A sum below 1, which only a masked row has, counts as 1.
+    """
+    total = weight.sum(dim=2, keepdim=True).clamp_(min=1)
+    return torch.bmm(weight, x).div_(total), total
+
+
+def row_mean_backward(
+    grad: Tensor, weight: Tensor, x: Tensor, mean: Tensor, total: Tensor, for_weight: bool
+) -> list[Tensor]:
+    """The gradient of `row_mean` for `x` and, if asked, then that for `weight`."""
+    grad = grad / total
+    grads = [torch.bmm(weight.mT, grad)]
+    if for_weight:
+        out, shift = fresh(weight.shape, x.dtype, x.device), (grad * mean).sum(2, keepdim=True)
+        grads.append(torch.baddbmm(shift, grad, x.mT, beta=-1, out=out))
+    return grads
+
+
 def linear_relu(x: Tensor, y: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """relu(weight·[x|y] + bias), for `x` and `y` of one shape."""
+    """relu(weight·[x|y] + bias), for `x` and `y` of one shape, which are never joined."""
     for_x, for_y = weight.tensor_split(2, dim=1)
     out = fresh([x.size(0), weight.size(0)], x.dtype, x.device)
     return torch.addmm(bias, x, for_x.T, out=out).addmm_(y, for_y.T).relu_()
