@@ -32,9 +32,9 @@ from pyg_merge.mesh import FaceGraph, MeshSegmenter
 FOLDS = 5
 MIN_SHARES = (0.0, 0.01, 0.02, 0.04, 0.08)  # of a mesh's faces, below which a segment is absorbed
 CONVEX_WEIGHTS = (-2.0, -1.0, -0.3, 0.0, 0.2, 1.0)  # of convex angles, where concave ones have 1
-SMOOTHINGS = (0, 2, 10)  # how often the angles are averaged with those of adjacent edges
-ANGLES = np.geomspace(0.004, 1.5, 22)
-BASELINE_THRESHOLDS = 0.5 - np.concatenate([-ANGLES[:12:3], ANGLES]) / (2 * np.pi)
+SMOOTHINGS = (0, 2, 10, 30, 90)  # how often the angles are averaged with those of adjacent edges
+ANGLES = np.geomspace(0.0004, 1.5, 30)
+BASELINE_THRESHOLDS = 0.5 - np.concatenate([-ANGLES[:21:2], ANGLES]) / (2 * np.pi)
 OUR_THRESHOLDS = np.arange(4, 17) / 20
 RULES = ("one threshold", "number of parts given", "one threshold and a bare baseline")
 

@@ -1,4 +1,4 @@
-"""The CPU forms on threads that really run side by side."""
+"""Graphs large enough that threads, on the CPU or a GPU, really run side by side."""
 
 import threading
 
@@ -39,17 +39,17 @@ GRAPHS = {
 
 
 @pytest.mark.parametrize("graph", GRAPHS)
-def test_a_round_equals_the_references(graph):
+def test_a_round_equals_the_references(graph, device):
     def both(reference, *args):
         expected = reference(*args)
         assert_close(getattr(ops, reference.__name__)(*args), expected)
         return expected
 
     torch.manual_seed(0)
-    pairs = both(edges.undirected, GRAPHS[graph](), N)
+    pairs = both(edges.undirected, GRAPHS[graph]().to(device), N)
     assert torch.equal(ops.undirected(ops.directed(pairs, N)[0], N), pairs)
-    x, size = torch.randn(N, 5), torch.randint(1, 9, (N,))
-    score = torch.randint(100, pairs.shape[1:]) / 100
+    x, size = torch.randn(N, 5, device=device), torch.randint(1, 9, (N,), device=device)
+    score = torch.randint(100, pairs.shape[1:], device=device) / 100
     both(vectors.take, score, both(forests.ranking, score))
     both(vectors.where, chosen := both(forests.select_edges, score, pairs, size, 0.2, False))
     assert ops.components(pairs, None, N)[0].tolist() == components(pairs, N)
