@@ -123,7 +123,10 @@ def sparse_cases(args: argparse.Namespace) -> Iterator[Case]:
         kind.__name__: bound(differentiate, kind(CHANNELS).to(device), *graph)
         for kind in (MergePooling, EdgePooling, ClusterPooling)
     }
-    yield f"One step with backward, {4 * args.batch} of 8×8", steps.pop("MergePooling"), steps
+    name = f"One step with backward, {4 * args.batch} of 8×8"
+    yield name, steps.pop("MergePooling"), steps
+    capped = MergePooling(CHANNELS, max_size=3).to(device)
+    yield f"{name}, max_size=3", bound(differentiate, capped, *graph), {}
 
     photo = np.tile(astronaut(), (side // 512 + 1, side // 512 + 1, 1))[:side, :side]
     yield f"Segmenter.segment, {side}²", bound(segment, Segmenter.load(device=device), photo), {}

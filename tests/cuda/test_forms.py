@@ -92,6 +92,17 @@ def test_components(forms, device, graph, n):
         assert_close(forms.components(pairs, chosen, n), forests.components(pairs, chosen, n))
 
 
+@pytest.mark.parametrize("graph", GRAPHS)
+@pytest.mark.parametrize("max_size", [None, 1, 9])
+def test_spanning_forest(forms, device, graph, max_size, monkeypatch):
+    pairs, size = graph(41, device), torch.randint(1, 4, (41,), device=device)
+    order = torch.randperm(pairs.size(1), device=device)
+    for count in (0, 20, 41):
+        assert_same(forms, forests.spanning_forest, pairs, order[:count], size, max_size)
+    monkeypatch.setattr(forms.forest, "_LONGEST", 0)
+    assert_same(forms, forests.spanning_forest, pairs, order, size, max_size)
+
+
 def test_a_long_path_makes_a_shallow_tree(forms, device, launches):
     n = 2**10
     forms.components(path(n, device), None, n)

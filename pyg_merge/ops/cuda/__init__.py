@@ -4,6 +4,7 @@ from .boundary_scores import boundary_scores
 from .closure import closure, closure_backward
 from .components import components
 from .edges import overlap, quotient, undirected
+from .forest import spanning_forest
 from .matrices import raise_equality, raise_equality_backward, symmetrize, symmetrize_backward
 from .max_times import max_times, max_times_backward
 from .means import neighbor_mean, neighbor_mean_backward, segment_mean, segment_mean_backward
@@ -38,6 +39,7 @@ __all__ = [
     "segment_mean",
     "segment_mean_backward",
     "select_edges",
+    "spanning_forest",
     "symmetrize",
     "symmetrize_backward",
     "undirected",

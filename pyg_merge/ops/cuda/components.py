@@ -45,7 +45,7 @@ def _unite(
     spare = edge.to(tl.int32) % num_nodes
     while any_of(a != b):
         apart = a != b
-        a, b = _root(links, a, apart), _root(links, b, apart)
+        a, b = root_of(links, a, apart), root_of(links, b, apart)
         apart, a_goes = a != b, _hash(a) > _hash(b)
         child, b = tl.where(a_goes, a, b), tl.where(a_goes, b, a)
         # A swap takes no mask, so a finished item tries one that must fail, away from its root.
@@ -59,7 +59,7 @@ def _elect(state: tl.tensor, count: tl.tensor, ITEMS: tl.constexpr) -> None:
     """Find each node's root, and each root's first node."""
     node, real = span(count, ITEMS)
     is_first, leads, roots = _rows(state, count)
-    root = _root(state, node.to(tl.int32), real)
+    root = root_of(state, node.to(tl.int32), real)
     tl.store(roots + node, root, real)
     lead = (count - node).to(tl.int32)
     ahead = real & (lead > tl.load(leads + root, real, volatile=True))  # spares most the queue
@@ -93,7 +93,7 @@ def _rows(state: tl.tensor, count: tl.tensor) -> tuple[tl.tensor, ...]:
 
 
 @triton.jit
-def _root(links: tl.tensor, node: tl.tensor, wanted: tl.tensor) -> tl.tensor:
+def root_of(links: tl.tensor, node: tl.tensor, wanted: tl.tensor) -> tl.tensor:
     link = tl.load(links + node, wanted, other=0, volatile=True)
     while any_of(link != 0):
         node ^= link
