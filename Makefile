@@ -24,13 +24,14 @@ test: setup
 	$(BIN)/mypy
 	$(BIN)/pytest --quiet --numprocesses 2
 
-# The oldest supported Python and torch, with the real torch-scatter and torch-sparse, which pip
-# cannot build in isolation. It needs micromamba.
+# The oldest supported Python, torch, PyG and Numba, with the real torch-scatter and torch-sparse,
+# which pip cannot build in isolation. It needs micromamba.
 test-oldest: $(OLDEST)/installed
 	$(OLDEST)/bin/python -m pytest --quiet --numprocesses 2 $(PYTEST_ARGS)
 
 $(OLDEST)/installed: pyproject.toml
 	micromamba create --yes --quiet --prefix ./$(OLDEST) --channel conda-forge --override-channels \
 		python=3.10 pip "pytorch=2.8=cpu*" pytorch_scatter pytorch_sparse
-	$(OLDEST)/bin/python -m pip install --quiet -e ".[sparse,mesh]" hypothesis pytest pytest-xdist
+	$(OLDEST)/bin/python -m pip install --quiet -e ".[sparse,mesh]" hypothesis pytest pytest-xdist \
+		torch-geometric==2.6.0 numba==0.61.0
 	touch $@
