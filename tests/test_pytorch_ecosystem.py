@@ -12,6 +12,7 @@ import pytest
 import torch
 import torch_geometric.nn as gnn
 from torch import nn
+from torch.nn.utils import prune
 from torch.testing import assert_close
 from torch_geometric.loader import DataLoader
 
@@ -188,3 +189,27 @@ def test_padding_stays_out_of_a_compiled_norm_in_eval(device):
 def test_sparse_models_compile(device):
     model = SparseSequential(nn.Linear(5, 4), MergePooling(4, rounds=2), SAGEAggregate(4, 3))
     assert_compiles(model.to(device), random_graph(0, device=device))
+
+
+@pytest.mark.parametrize(
+    "change", [torch.nn.utils.spectral_norm, lambda lin: prune.l1_unstructured(lin, "weight", 0.5)]
+)
+def test_weights_that_hooks_compute_keep_learning(device, change):
+    x, edge_index = random_graph(0, device=device)
+    pool, aggregate = MergePooling(5).to(device), SAGEAggregate(5, 5).to(device)
+    for lin in (lins := [pool.scorer.lins[0], aggregate.lin]):
+        change(lin)
+    for _ in range(2):
+        loss = pool(aggregate(x, edge_index), edge_index).x.sum()
+        assert all(g.any() for g in torch.autograd.grad(loss, [lin.weight_orig for lin in lins]))
+
+
+def test_unpooling_compiles_whole(device):
+    x, edge_index = random_graph(0, device=device)
+    pool = MergePooling(5).to(device)
+    out, _, _, info = pool(x, edge_index)
+
+    def undo(out):
+        return pool.unpool(out, info)[0] + info.edge_size.sum()
+
+    assert_close(torch.compile(undo, backend="eager", fullgraph=True)(out.detach()), undo(out))

@@ -25,11 +25,13 @@ class _Aggregate(Module):
         self.lin.reset_parameters()
 
     def _update(self, x: Tensor, mean: Tensor) -> Tensor:
-        check_tensor("x", x, self.lin.weight.device)
-        if isinstance(self.lin.weight, UninitializedParameter):
-            self.lin(self.lin.bias.new_zeros(0, 2 * x.size(-1)))
-        check_channels("x", x.size(-1), self.lin.weight.size(1) // 2)
-        arguments = [x.flatten(0, -2), mean.flatten(0, -2), self.lin.weight, self.lin.bias]
+        lin = self.lin
+        check_tensor("x", x, lin.bias.device)
+        if not isinstance(lin.weight, UninitializedParameter):
+            check_channels("x", x.size(-1), lin.weight.size(1) // 2)
+        if type(lin) is not Linear or lin._forward_pre_hooks or lin._forward_hooks:
+            return lin(torch.cat([x, mean], dim=-1)).relu()  # it is lazy, pruned or wrapped
+        arguments = [x.flatten(0, -2), mean.flatten(0, -2), lin.weight, lin.bias]
         if torch.is_autocast_enabled(x.device.type) and x.dtype != torch.float64:
             arguments = [t.to(torch.get_autocast_dtype(x.device.type)) for t in arguments]
         return ops.linear_relu(*arguments).unflatten(0, x.shape[:-1])

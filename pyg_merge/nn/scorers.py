@@ -32,9 +32,8 @@ class ScorerContext:
         self._size, self._edge_size = size, edge_size
         self.edge_attr = edge_attr
         """The mean features of the original edges behind each pair, or None."""
-        self._checked: tuple[Tensor, Tensor] | None = (
-            None  # the `x` and `pairs` a layer vouches for
-        )
+        # The `x` and `pairs` that a layer vouches for.
+        self._checked: tuple[Tensor, Tensor] | None = None
 
     @property
     def size(self) -> Tensor:
@@ -79,11 +78,15 @@ class _FusedScorer(Module):
 
     def _weights(self, x: Tensor, first_channels: int) -> list[Tensor]:
         first = self.lins[0]
-        check_tensor("x", x, first.weight.device)
+        check_tensor("x", x, first.bias.device)
         if isinstance(first.weight, UninitializedParameter):
             first(first.bias.new_zeros(0, first_channels))
             self.reset_parameters()
-        weights = [p for lin in self.lins for p in (lin.weight, lin.bias)]
+        weights: list[Tensor] = []
+        for lin in self.lins:
+            if lin._forward_pre_hooks:  # pruning and spectral_norm set the weight in one
+                lin(lin.bias.new_zeros(0, lin.weight.size(1)))
+            weights += lin.weight, lin.bias
         return [p if p.dtype == x.dtype else p.to(x.dtype) for p in weights]
 
 

@@ -17,7 +17,7 @@ from .means import neighbor_mean, segment_mean
 from .reference import edges, forests, vectors
 from .reference.chunks import chunks
 from .reference.entropy import EPSILON, region_pairs
-from .reference.vectors import ones
+from .reference.pages import ones
 from .scores import boundary_scores, pair_scores
 
 undirected = primitive(edges.undirected)

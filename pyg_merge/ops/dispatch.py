@@ -31,6 +31,8 @@ def primitive(reference: Function) -> Function:
 
     @functools.wraps(reference)
     def run(first: Tensor, *args: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            return reference(first, *args)
         backend = os.environ.get("PYG_MERGE_BACKEND", "auto")
         ordered = torch.are_deterministic_algorithms_enabled()
         form, device = _form(reference, backend, first.device, first.dtype, ordered)

@@ -10,7 +10,8 @@ from .reference import linear
 
 def row_mean(weight: Tensor, x: Tensor) -> Tensor:
     """The mean of the rows of `x` under each row of `weight`, whose diagonal is 1 or masked."""
-    return _row_mean(weight, x)[0]
+    mean = _row_mean(weight, x)[0]
+    return mean.clone() if mean.requires_grad else mean  # it is saved, and users edit it in place
 
 
 def _mean_gradient(saved: tuple[Any, ...], grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:

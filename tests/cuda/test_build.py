@@ -16,13 +16,22 @@ def test_kernels_compile_for_sm_90(use, launches, forms, device, tmp_path, pytes
     use("triton")
     for workload in (dense_training, paper_training, sparse_training):
         workload(device)()
-    distinct = {f.__name__: (f.__module__, f.__name__, *rest) for f, *rest in launches}
+    variants = {
+        (f.__name__, *(arg for arg in args if isinstance(arg, bool | None))): (
+            f.__module__,
+            f.__name__,
+            args,
+            options,
+        )
+        for f, args, options in launches
+    }
+    distinct = {name for name, *_ in variants}
     source = "".join(file.read_text() for file in Path(forms.__file__).parent.glob("*.py"))
     kernels = re.findall(r"@triton.jit.*\ndef (\w+)", source)
     helpers = re.findall(r"(?<!def )\b(\w+)\(", source)
-    assert set(distinct) == set(kernels) - set(helpers)
+    assert distinct == set(kernels) - set(helpers)
 
-    torch.save(list(distinct.values()), tmp_path / "launches.pt")
+    torch.save(list(variants.values()), tmp_path / "launches.pt")
     output = subprocess.check_output(
         [sys.executable, "-m", "tests.cuda.build", tmp_path / "launches.pt"],
         cwd=pytestconfig.rootpath,

@@ -90,3 +90,12 @@ def test_edge_size_after_a_merge_needs_the_input_graph(device):
     x, merged_adj, eq = conv(x, adj)
     with pytest.raises(ValueError, match="pass `input_adj`"):
         conv(x, merged_adj, eq=eq)
+
+
+@pytest.mark.parametrize("coalesce", ["exact", "paper"])
+def test_the_output_may_be_changed_in_place(device, coalesce):
+    x, adj, _ = random_dense(0, device=device)
+    conv = DenseMergeConv(4, coalesce=coalesce).to(device)
+    x.requires_grad_()
+    results = conv(x, adj).x.relu_(), conv(x, adj).x.relu()
+    assert_close(*(torch.autograd.grad(out.sum(), x) for out in results))

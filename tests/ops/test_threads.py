@@ -58,3 +58,11 @@ def test_a_round_equals_the_references(graph, device):
     both(means.segment_mean, x, cluster, size, len(first))
     both(means.segment_mean, score[:, None], cluster[pairs[0]], chosen, len(first))
     both(means.neighbor_mean, x, pairs, size)
+
+
+@pytest.mark.parametrize("bad", [-1, N, 2**40])
+def test_take_refuses_an_index_out_of_range(bad):
+    index = torch.arange(N)
+    index[-1] = bad
+    with pytest.raises(IndexError):
+        ops.take(torch.ones(N), index)

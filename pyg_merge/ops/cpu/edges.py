@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .quotient import accumulate, edge_key
 from .runtime import Array, array, kernel
-from .threads import each, in_parallel, offsets, sort, spans
+from .sorting import accumulate, edge_key, sort
+from .threads import each, in_parallel, offsets, spans
 
 
 def undirected(edge_index: Tensor, num_nodes: int) -> Tensor:

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from .runtime import Array, array, kernel
 from .simd import LANES, add_wide, load_some, narrow, prefetch, store_some, wide_zeros
+from .sorting import accumulate
 from .threads import each, in_parallel, value_spans
 
 _AHEAD = 24  # rows on their way from memory
@@ -81,10 +82,7 @@ def _count_members(group: Array, low: int, start: Array) -> int:
     others = np.uint64(len(start) - 3)
     for g in group:
         start[min(np.uint64(g - low), others) + np.uint64(2)] += 1
-    running = 0
-    for g in range(len(start)):
-        running += start[g]
-        start[g] = running
+    accumulate(start)
     return start[-2]
 
 

@@ -25,11 +25,11 @@ from .simd import (
     store_some,
     total,
 )
-from .threads import each, in_parallel, spans
+from .threads import SHARED, each, spans
 
 _BLOCK = 128
 _FREE = 2 * _BLOCK + 4  # the rows that a block may write
-_SMALL_RING, _LARGEST_RING = 1024, 1 << 25  # in rows, and in bytes
+_SMALL_RING, _ALL_RINGS = 1024, 1 << 28  # in rows, and in bytes
 
 
 def pair_scores(x: Tensor, pairs: Tensor, weights: list[Tensor]) -> Tensor:
@@ -37,10 +37,11 @@ def pair_scores(x: Tensor, pairs: Tensor, weights: list[Tensor]) -> Tensor:
     score = np.empty(len(u), np.float32)
 
     def job(i: int, j: int) -> None:
-        ring = _ring(len(features), u[i:j], v[i:j], layers[0])
+        ring = _ring(len(features), u[i:j], v[i:j], layers[0], len(parts))
         _forward(features, u[i:j], v[i:j], *layers, *ring, score[i:j])
 
-    in_parallel(job, len(u), 25)
+    parts = spans(len(u), 25)
+    each(job, parts)
     return torch.from_numpy(score)
 
 
@@ -58,7 +59,7 @@ def pair_scores_backward(
         spill = np.zeros((len(dx) * (high - low < len(dx)), channels), np.float32)
         bounds = np.array([low, high, len(dx), 0])
         dlayer, dhead = np.zeros((channels + 1, width)), np.zeros(width // 2 + 1)
-        ring = _ring(len(dx), u[i:j], v[i:j], layers[0])
+        ring = _ring(len(dx), u[i:j], v[i:j], layers[0], len(parts))
         dprojected = zeros(*ring[2].shape)
         scratch = zeros(_BLOCK, channels + 1), zeros(channels + 4, width), zeros(_BLOCK, channels)
         sink = back, *scratch, dx, spill, bounds, dlayer
@@ -67,6 +68,8 @@ def pair_scores_backward(
         return dlayer, dhead, spill, bounds[2:]
 
     parts = spans(len(u), 80)
+    if len(parts) > SHARED and _reach(u, v) * len(parts) > len(dx):  # or each would spill all over
+        parts = spans(len(u), 80, SHARED)
     cuts = [0, *sorted(int(u[i]) for i, _ in parts[1:]), len(dx)]
     results = each(job, [(*part, *cuts[k : k + 2]) for k, part in enumerate(parts)])
     for _, _, spill, (low, high) in results:  # pages outside these rows were never mapped
@@ -89,14 +92,20 @@ def _pack(weights: list[Tensor]) -> tuple[Array, Array, np.float32]:
     return layer, head, b1[0]
 
 
-def _ring(num_nodes: int, u: Array, v: Array, layer: Array) -> tuple[Array, Array, Array, Array]:
+def _reach(u: Array, v: Array) -> int:
+    """A distance between node ids that nine in ten of some edges stay within."""
+    step = len(u) // 64 | 1
+    distance = np.sort(np.abs(v[::step] - u[::step]))
+    return int(distance[len(distance) * 9 // 10])
+
+
+def _ring(num_nodes: int, u: Array, v: Array, layer: Array, threads: int) -> tuple[Array, ...]:
     """A ring that spans most edges, so that a node is projected once; or else a small, fast one."""
     rows = min(num_nodes, 2 * len(u))
     if rows > _SMALL_RING:
-        step = len(u) // 64 | 1
-        reach = np.sort(np.abs(v[::step] - u[::step]))
-        rows = min(int(reach[len(reach) * 9 // 10] * 2), rows)  # starting takes two rows a node
-        rows = rows if rows * layer[0].nbytes <= _LARGEST_RING else _SMALL_RING
+        rows = min(2 * _reach(u, v), rows)  # starting takes two rows a node
+        if rows * layer[0].nbytes * max(threads, SHARED) > _ALL_RINGS:
+            rows = _SMALL_RING
     rows = (rows + 2 * _FREE) // _BLOCK * _BLOCK + _BLOCK
     slot = np.empty(num_nodes, np.uint32)
     return slot, np.full(rows, -1), zeros(rows + 1, layer.shape[1]), zeros(2, _BLOCK)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from .runtime import Array, array, kernel
+from .sorting import accumulate, edge_key
 from .threads import each, in_parallel, offsets, value_spans
 
 
@@ -41,20 +42,6 @@ def quotient(
 
     each(write, [(start, *part) for start, part in zip(starts, parts, strict=True)])
     return torch.from_numpy(new_pairs), torch.from_numpy(total), torch.from_numpy(edge_map)
-
-
-@kernel
-def accumulate(counts: Array) -> None:
-    running = 0
-    for i in range(len(counts)):
-        running += counts[i]
-        counts[i] = running
-
-
-@kernel
-def edge_key(a: int, b: int) -> np.int64:
-    """The lower end << 32 | the higher, or -1 for a self loop."""
-    return min(a, b) << 32 | max(a, b) | -np.int64(a == b)
 
 
 @kernel

@@ -5,7 +5,8 @@ import torch
 from torch import Tensor
 
 from .runtime import Array, array, kernel
-from .threads import SHARED, each, in_parallel, sort, spans
+from .sorting import sort
+from .threads import SHARED, each, in_parallel, spans
 
 
 def select_edges(

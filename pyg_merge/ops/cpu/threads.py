@@ -79,14 +79,6 @@ def each(job: Callable[..., Result], parts: Sequence[Sequence[Any]]) -> list[Res
     return [result.result(timeout=0) for result in results]
 
 
-def sort(keys: Array) -> None:
-    """Sort in place. NumPy sorts plain integers far faster than anything with a payload."""
-    parts = spans(len(keys), 8, SHARED)
-    for start, stop in parts[:0:-1]:
-        keys[:stop].partition(start)
-    each(lambda i, j: keys[i:j].sort(), parts)
-
-
 @functools.cache
 def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(os.cpu_count(), "pyg_merge")  # threads start only when needed

@@ -18,7 +18,8 @@ def take(rows: Tensor, index: Tensor) -> Tensor:
         return vectors.take(rows, index)
     source, places = array(rows.view(word)), array(index)
     out = np.empty(len(places), source.dtype)
-    in_parallel(lambda i, j: _gather(source, places[i:j], out[i:j]), len(out), 1)
+    if not all(in_parallel(lambda i, j: _gather(source, places[i:j], out[i:j]), len(out), 1)):
+        raise IndexError("index out of range")  # users can edit an `info`
     return torch.from_numpy(out).view(rows.dtype)
 
 
@@ -33,9 +34,12 @@ def where(condition: Tensor) -> Tensor:
 
 
 @kernel
-def _gather(source: Array, places: Array, out: Array) -> None:
+def _gather(source: Array, places: Array, out: Array) -> bool:
     for i in range(len(out)):
+        if np.uint64(places[i]) >= np.uint64(len(source)):
+            return False
         out[i] = source[np.uint64(places[i])]
+    return True
 
 
 @kernel

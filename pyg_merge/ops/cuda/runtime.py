@@ -1,8 +1,8 @@
 """Launching kernels, and what they have in common.
 
 On all but the largest graphs the host's launches take longer than the GPU's work, so forms launch
-little and keep their scratch in one allocation. Kernels list their counts of nodes and edges under
-`do_not_specialize`, or Triton would compile again for a count of 1 and for a multiple of 16.
+little and keep their scratch in one allocation. Kernels list counts that vary from call to call
+under `do_not_specialize`, or Triton would compile again for 1 and for a multiple of 16.
 """
 
 from typing import Any

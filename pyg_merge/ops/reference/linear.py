@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .vectors import fresh
+from .pages import fresh
 
 
 def row_mean(weight: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
