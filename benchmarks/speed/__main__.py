@@ -122,7 +122,7 @@ def main() -> None:
             ratios = (f"{key} {large[key] / small[key] / 16:.2f}" for key in ("seconds", "MiB"))
             print(f"Per node, at four times the side, threads={threads}:", *ratios)
     if "start_up" in args.groups:
-        print("\n".join(image_cases.start_up(args) + limits.ceilings(args.threads)))
+        print(*image_cases.start_up(args), *map(limits.ceilings, args.threads), sep="\n")
 
 
 if __name__ == "__main__":
