@@ -7,53 +7,16 @@ Each thread count runs in its own process, held to that many cores. Input checks
 """
 
 import argparse
-import functools
 import json
 import multiprocessing
-import os
 import re
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import torch
 from matplotlib.figure import Figure
 
-from benchmarks.speed import dense_cases, image_cases, limits, loss_cases, sparse_cases
-from benchmarks.speed.measure import measure, thread_gain
-
-GROUPS = {
-    group.__name__: group
-    for group in (
-        sparse_cases.grid,
-        sparse_cases.other_graphs,
-        sparse_cases.tiny_graphs,
-        dense_cases.training,
-        dense_cases.products,
-        dense_cases.other_dense,
-        loss_cases.losses,
-        image_cases.segmenter,
-        sparse_cases.growth,
-    )
-}
-Results = dict[str, dict[str, dict[str, float]]]
-
-
-def run(args: argparse.Namespace, threads: int) -> Results:
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
-    torch.set_num_threads(threads)
-    measure_peer = functools.cache(functools.partial(measure, warm_up=False))
-    results = {}
-    for group in (name for name in args.groups if name in GROUPS):
-        torch.manual_seed(0)
-        for case in GROUPS[group](args):
-            peers = (
-                {} if args.no_peers else {k: measure_peer(work) for k, work in case.peers.items()}
-            )
-            results[case.name] = {"ours": measure(case.ours), **peers}
-            if threads > 1 and case.in_process:
-                results[case.name]["ours"]["gain"] = thread_gain(case.ours)
-            print(threads, case.name, json.dumps(results[case.name]), flush=True)
-    return results
+from benchmarks.speed import image_cases, limits
+from benchmarks.speed.groups import GROUPS, Results, run
 
 
 def table(runs: list[Results]) -> list[str]:
@@ -110,8 +73,8 @@ def main() -> None:
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
     runs = []
-    for threads in args.threads:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
+    for threads in args.threads:  # a forked process could not use torch's own threads
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             runs.append(process.submit(run, args, threads).result())
     (args.out / "results.json").write_text(json.dumps(runs, indent=1))
     print("\n".join(table(runs)), flush=True)

@@ -1,0 +1,45 @@
+"""Measuring groups of cases at one thread count."""
+
+import argparse
+import functools
+import json
+import os
+
+import torch
+
+from benchmarks.speed import dense_cases, image_cases, loss_cases, sparse_cases
+from benchmarks.speed.measure import measure, thread_gain
+
+GROUPS = {
+    group.__name__: group
+    for group in (
+        sparse_cases.grid,
+        sparse_cases.other_graphs,
+        sparse_cases.tiny_graphs,
+        dense_cases.training,
+        dense_cases.products,
+        dense_cases.other_dense,
+        loss_cases.losses,
+        image_cases.segmenter,
+        sparse_cases.growth,
+    )
+}
+Results = dict[str, dict[str, dict[str, float]]]
+
+
+def run(args: argparse.Namespace, threads: int) -> Results:
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
+    torch.set_num_threads(threads)
+    measure_peer = functools.cache(functools.partial(measure, warm_up=False))
+    results = {}
+    for group in (name for name in args.groups if name in GROUPS):
+        torch.manual_seed(0)
+        for case in GROUPS[group](args):
+            peers = (
+                {} if args.no_peers else {k: measure_peer(work) for k, work in case.peers.items()}
+            )
+            results[case.name] = {"ours": measure(case.ours), **peers}
+            if threads > 1 and case.in_process:
+                results[case.name]["ours"]["gain"] = thread_gain(case.ours)
+            print(threads, case.name, json.dumps(results[case.name]), flush=True)
+    return results
