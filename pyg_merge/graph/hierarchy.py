@@ -14,7 +14,7 @@ from .. import ops
 from ..ops import take, where
 from .checks import as_ids, check_positive, check_threshold, require
 from .partition import Partition
-from .rounds import Agglomeration
+from .rounds import Agglomeration, best_forest
 from .sparse import SparseInput
 from .steps import Round, Step, anchored
 
@@ -174,8 +174,4 @@ def _forest(pairs: Tensor, score: Tensor, step: Round) -> Tensor:
     home = take(cluster, pairs[0])
     cyclic = home.bincount(minlength=len(first)) >= cluster.bincount(minlength=len(first))
     doubtful = take(cyclic, home)
-    edges = where(doubtful)
-    edges = take(edges, ops.ranking(take(score, edges)))
-    return where(
-        ~doubtful.index_fill_(0, ops.spanning_forest(pairs, edges, step.size, None), False)
-    )
+    return where(~doubtful | best_forest(pairs, score, doubtful, step.size, None))

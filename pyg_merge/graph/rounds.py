@@ -24,6 +24,16 @@ _QUIET = 64
 _LARGE = 4096
 
 
+def best_forest(
+    pairs: Tensor, score: Tensor, chosen: Tensor, size: Tensor, max_size: int | None
+) -> Tensor:
+    """Which `chosen` pairs, taken best first, join two trees of at most `max_size` together."""
+    edges = where(chosen)
+    edges = take(edges, ops.ranking(take(score, edges)))
+    edges = ops.spanning_forest(pairs, edges, size, max_size)
+    return torch.zeros_like(chosen).index_fill_(0, edges, True)
+
+
 @dataclass(frozen=True)
 class Agglomeration:
     """A rule for merging: how edges are scored, and which of them are chosen."""
@@ -60,10 +70,7 @@ class Agglomeration:
         else:
             chosen = ops.select_edges(eligible, pairs, size, threshold, self.linkage == "absorb")
         if self.max_size is not None:
-            edges = where(chosen)
-            edges = take(edges, ops.ranking(take(eligible, edges)))
-            edges = ops.spanning_forest(pairs, edges, size, self.max_size)
-            chosen = torch.zeros_like(chosen).index_fill_(0, edges, True)
+            chosen = best_forest(pairs, eligible, chosen, size, self.max_size)
         partition = Partition.connected(pairs, graph.num_nodes, chosen)
         return Round(pairs, size, graph.origin, score, chosen, partition, set())
 
