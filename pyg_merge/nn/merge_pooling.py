@@ -44,6 +44,8 @@ class MergePooling(Module):
             layer to merge everything or nothing.
         scorer: A module called as `scorer(x, pairs, context)`, in place of a `PairScorer`.
         max_size: No cluster grows past this many original nodes.
+        directed: The output has the edge (a, b) only if an input edge runs from a to b. Merging
+            still treats edges as undirected.
 
     >>> path = torch.tensor([[0, 1, 2], [1, 2, 3]])
     >>> x, edge_index, batch, info = MergePooling(1)(torch.tensor([[0.], [1.], [8.], [9.]]), path)
@@ -61,6 +63,8 @@ class MergePooling(Module):
         gate: bool = True,
         scorer: Module | None = None,
         max_size: int | None = None,
+        *,
+        directed: bool = False,
     ) -> None:
         super().__init__()
         self.in_channels = in_channels
@@ -69,6 +73,7 @@ class MergePooling(Module):
         self.threshold = threshold
         self.gate = gate
         self.max_size = max_size
+        self.directed = directed
         self._settings()
         self.scorer = PairScorer(in_channels, hidden_channels) if scorer is None else scorer
 
@@ -83,20 +88,24 @@ class MergePooling(Module):
         batch: Tensor | None = None,
         info: MergeInfo | None = None,
         edge_attr: Tensor | None = None,
+        edge_weight: Tensor | None = None,
     ) -> SparseState:
         """Merge, and return `(x, edge_index, batch, info)`.
 
         Args:
             x: Features [N, D].
             edge_index: The edges [2, E], or an `adj_t`. They count as undirected and simple.
-                The output lists both directions, sorted, with no self loops.
+                The output is sorted, has no self loops, and lists both directions unless
+                the layer is `directed`.
             batch: The graph of each node.
             info: The previous merge's `info`, which weights means by size and carries its labels
-                and edge features on.
+                and edge data on.
             edge_attr: Edge features [E] or [E, C]. They come out as `info.edge_attr`.
+            edge_weight: Edge weights [E], by default the values of an `adj_t`. They come out summed
+                as `info.edge_weight`, and do not affect what merges.
         """
         rule, thresholds = self._settings()
-        source = self._read(x, edge_index, batch, info, edge_attr)
+        source = self._read(x, edge_index, batch, info, edge_attr, edge_weight)
         merged, steps = rule.run(source.graph, thresholds, self.rounds)
         partition = outcome(steps)
         gate = None
@@ -104,7 +113,7 @@ class MergePooling(Module):
             gate = merge_gate(steps, partition)
             if self.training and gate.requires_grad and self._learns():
                 gate = guard(gate, steps, merged, thresholds[-1])
-        return source.report(merged, partition, steps, gate)
+        return source.report(merged, partition, steps, gate, directed=self.directed)
 
     def unpool(
         self, x: Tensor, info: MergeInfo, layers: int | None = 1
@@ -135,13 +144,15 @@ class MergePooling(Module):
         batch: Tensor | None = None,
         info: MergeInfo | None = None,
         edge_attr: Tensor | None = None,
+        edge_weight: Tensor | None = None,
     ) -> Hierarchy:
         """Merge to the end, and return every merge, to be cut at any level.
 
         It takes the arguments of `forward`. Rounds run as with `rounds=None`, and then at ever
         lower thresholds, until no pair is left that `max_size` allows.
         """
-        return Hierarchy.build(self._read(x, edge_index, batch, info, edge_attr), *self._settings())
+        source = self._read(x, edge_index, batch, info, edge_attr, edge_weight)
+        return Hierarchy.build(source, *self._settings())
 
     def _settings(self) -> tuple[Agglomeration, list[float]]:
         """Check the attributes, which users may change between calls."""
@@ -173,5 +184,6 @@ class MergePooling(Module):
     def extra_repr(self) -> str:
         return (
             f"{self.in_channels}, linkage={self.linkage!r}, rounds={self.rounds}, "
-            f"threshold={self.threshold}, gate={self.gate}, max_size={self.max_size}"
+            f"threshold={self.threshold}, gate={self.gate}, max_size={self.max_size}, "
+            f"directed={self.directed}"
         )

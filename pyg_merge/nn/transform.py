@@ -57,7 +57,9 @@ class Coarsen(BaseTransform):
                 value = _pool(value, info.labels, len(x))
             elif not own_rows and _is_edge_attr(data, key):
                 _, total, pair = ops.quotient(edges, info.labels, len(x), torch.ones_like(edges[0]))
-                value = _select(_pool(value, pair, len(total)), info.pair_of_edge)
+                value = _select(
+                    _pool(value, pair, len(total)), ops.directed(info.edges.pairs, len(x))[1]
+                )
             out[key] = value
         out.node_size, out.edge_size, out.label_index = info.size, info.edge_size, info.labels
         if data.batch is not None:

@@ -69,6 +69,22 @@ def sparse_training(device):
     return run
 
 
+def directed_edge_data(device):
+    x, y = image(device)
+    edge_index = pm.grid_edge_index(SHAPE, device=device)[:, 5:]
+    nodes = torch.arange(NODES, device=device)
+
+    def run():
+        offset = x[edge_index[0]] - x[edge_index[1]]
+        data = offset, offset[:, 0].abs()
+        state = pm.contract(x, edge_index, nodes // 2, None, None, *data, directed=True)
+        info = pm.contract(*state[:2], y[:8], info=state.info, directed=True).info
+        results = [info.edge_attr, info.edge_weight, state.info.pool(x, "max")]
+        return [*results, info.edge_size, *gradients(sum(r.square().sum() for r in results), x)]
+
+    return run
+
+
 def conversion(device):
     x, y = image(device)
     model = pm.MergeSequential(pm.DenseMergeConv(CHANNELS, 7)).to(device)
@@ -95,4 +111,11 @@ def hierarchy(device):
     return run
 
 
-WORKLOADS = [dense_training, paper_training, sparse_training, conversion, hierarchy]
+WORKLOADS = [
+    dense_training,
+    paper_training,
+    sparse_training,
+    directed_edge_data,
+    conversion,
+    hierarchy,
+]
