@@ -2,7 +2,8 @@
 
 import copy
 import hashlib
-from typing import Any, cast
+from collections.abc import Iterable
+from typing import Any, cast, get_args
 
 import torch
 from torch import Tensor
@@ -11,14 +12,17 @@ from torch.nn.parameter import is_lazy
 from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
-from .. import ops
-from ..graph.checks import check_tensor, widen
-from ..graph.graph import mean_rows
+from ..graph.adjacency import as_weighted_edges
+from ..graph.checks import check_tensor
 from ..graph.info import MergeInfo, SparseState
-from ..graph.partition import first_members
+from .attribute_kinds import Kind, attribute_kinds, row_dim
+from .attribute_pooling import pool_edges, pool_nodes
 from .sequential import is_dense
 
-_REPLACED = {"x", "edge_index", "adj_t", "edge_attr", "batch", "ptr", "face", "num_nodes"}
+_REPLACED = {
+    *("x", "edge_index", "adj_t", "edge_attr", "batch", "ptr", "face", "num_nodes"),
+    *("node_size", "edge_size", "label_index"),
+}
 
 
 class Coarsen(BaseTransform):
@@ -26,49 +30,81 @@ class Coarsen(BaseTransform):
 
     The result has the model's `x` and `edge_index`, the pooled `edge_attr`, and three new
     attributes: `node_size` and `edge_size` count the input's nodes and edges, and `label_index`
-    maps each input node to its new one, also after batching. Other per-node and per-edge tensors
-    are pooled too: floats, such as `pos`, by their mean, and the rest, such as `y`, by the most
-    frequent value that is not negative. Lists and arrays keep the first member's. Attributes with
-    `index` in their name are mapped to the new nodes. Per-graph ones stay, as do the labels of
-    links, such as `edge_label` beside `edge_label_index`, and `face` is dropped.
+    maps each input node to its new one, also after batching. `face` is dropped. Of the rest:
+
+    - `edge_weight`, or else the values of `adj_t`, are summed into `edge_weight`.
+    - Other per-node and per-edge floats, such as `pos`, take their mean, less any NaN. Other
+      tensors take the most frequent value that is not negative, and lists and arrays the first
+      member's. Each direction of an edge is pooled on its own.
+    - A new node is in `train_mask` if any member is, or else in `val_mask`, or else in
+      `test_mask`. Its labels come only from the members in that split.
+    - Node ids, such as `edge_label_index`, are mapped to the new nodes.
+    - Per-graph values stay, as do the labels of links, such as `edge_label`.
+
+    An attribute's length tells its kind, and its name settles a tie, as when there are as many
+    edges as nodes. If neither tells, a ValueError asks for it to be named below.
 
     Args:
         model: A `MergePooling`, a `SparseSequential`, or a module that is called and returns as
             they do. The transform keeps a copy of it, in `eval()`, which runs on the data's device.
+        node_attrs: Attributes with a row per node.
+        edge_attrs: Attributes with a row per edge.
+        graph_attrs: Attributes to leave as they are.
+        index_attrs: Attributes that hold node ids.
+        label_attrs: Attributes that are labels, besides `y` and those with `label`, `target` or
+            `class` in their name.
     """
 
-    def __init__(self, model: Module) -> None:
+    def __init__(
+        self,
+        model: Module,
+        *,
+        node_attrs: Iterable[str] = (),
+        edge_attrs: Iterable[str] = (),
+        graph_attrs: Iterable[str] = (),
+        index_attrs: Iterable[str] = (),
+        label_attrs: Iterable[str] = (),
+    ) -> None:
         if any(map(is_lazy, model.parameters())):  # each DataLoader worker would draw its own
             raise ValueError("`model` has uninitialised lazy weights: train it before coarsening")
         self.model = copy.deepcopy(model).eval().cpu()  # a forked worker cannot use CUDA
+        self.label_attrs = _names(label_attrs)
+        self.kinds: dict[str, Kind] = {}
+        lists = node_attrs, edge_attrs, graph_attrs, index_attrs
+        for kind, keys in zip(get_args(Kind), lists, strict=True):
+            for key in _names(keys):
+                if self.kinds.setdefault(key, kind) != kind:
+                    raise ValueError(f"`{key}` is in `{self.kinds[key]}_attrs` and `{kind}_attrs`")
 
     @torch.no_grad()
     def forward(self, data: Data) -> Data:
         x, edge_index, batch, info = run_on(self.model.to(features_of(data).device), data)
         out = Data(x=x, edge_index=edge_index, edge_attr=info.edge_attr)
-        edges = info.layers()[0].input_edge_index
-        for key, value in data.items():
-            if key in _REPLACED:
-                continue
-            own_rows = f"{key}_index" in data  # a row per link, however many those are
-            if "index" in key and isinstance(value, Tensor) and not value.is_floating_point():
-                value = info.labels[value]  # node ids, by PyG's naming rule
-            elif not own_rows and data.is_node_attr(key):
-                value = _pool(value, info.labels, len(x))
-            elif not own_rows and _is_edge_attr(data, key):
-                _, total, pair = ops.quotient(edges, info.labels, len(x), torch.ones_like(edges[0]))
-                value = _select(
-                    _pool(value, pair, len(total)), ops.directed(info.edges.pairs, len(x))[1]
-                )
-            out[key] = value
+        out.update(self._pool_attributes(data, info))
         out.node_size, out.edge_size, out.label_index = info.size, info.edge_size, info.labels
         if data.batch is not None:
             out.batch = batch
         return out
 
+    def _pool_attributes(self, data: Data, info: MergeInfo) -> dict[str, Any]:
+        values = {key: value for key, value in data.items() if key not in _REPLACED}
+        if data.edge_index is None and "edge_weight" not in values:
+            weight = as_weighted_edges(data.adj_t, None, len(data.x), data.x.device)[1]
+            values |= {} if weight is None else {"edge_weight": weight}
+        kinds = attribute_kinds(data, values, info.layers()[0].edge_index.size(1), self.kinds)
+        parts: dict[Kind, dict[str, Any]] = {kind: {} for kind in get_args(Kind)}
+        dims = {}
+        for key, value in values.items():
+            if kinds[key] in ("node", "edge") and (dim := row_dim(data, key, value)):
+                value, dims[key] = value.movedim(dim, 0), dim
+            parts[kinds[key]][key] = value
+        values |= pool_nodes(parts["node"], parts["index"], parts["graph"], info, self.label_attrs)
+        values |= pool_edges(parts["edge"], info, self.label_attrs)
+        return values | {key: values[key].movedim(0, dim) for key, dim in dims.items()}
+
     def __repr__(self) -> str:
         # PyG tells from this text whether a dataset's `pre_transform` has changed.
-        digest = hashlib.sha256(repr(self.model).encode())
+        digest = hashlib.sha256(repr((self.model, self.kinds, self.label_attrs)).encode())
         for tensor in (*self.model.parameters(), *self.model.buffers()):
             digest.update(tensor.detach().cpu().double().numpy().tobytes())
         return f"Coarsen({type(self.model).__name__}, {digest.hexdigest()[:12]})"
@@ -96,33 +132,5 @@ def features_of(data: Data) -> Tensor:
     return data.x
 
 
-def _is_edge_attr(data: Data, key: str) -> bool:
-    """PyG goes by length, so in a graph with one edge it takes the graph's label for the edge's."""
-    return data.is_edge_attr(key) and ("edge" in key or data.num_edges != 1)
-
-
-def _pool(values: Any, group: Tensor, count: int) -> Any:
-    """One value for each of `count` groups. Group -1 is left out."""
-    if not isinstance(values, Tensor):
-        places = torch.arange(len(group), device=group.device)
-        return _select(values, first_members(places, group, count))
-    values, group = values[group >= 0], group[group >= 0]
-    if count == 0:
-        return values
-    rows = values.reshape(len(values), -1)
-    if values.is_floating_point():
-        pooled = mean_rows(widen(rows), group, torch.ones_like(group), count)
-    else:
-        keyed, votes = torch.cat([group[:, None], rows], dim=1).unique(dim=0, return_counts=True)
-        votes *= (keyed >= 0).all(dim=1)
-        # The vote count leads and the place follows, so a tie goes to the largest value.
-        rank = votes * len(keyed) + torch.arange(len(keyed), device=keyed.device)
-        winner = rank.new_zeros(count).scatter_reduce_(0, keyed[:, 0], rank, "amax") % len(keyed)
-        pooled = keyed[winner, 1:]
-    return pooled.to(values.dtype).view(count, *values.shape[1:])
-
-
-def _select(values: Any, index: Tensor) -> Any:
-    if isinstance(values, list | tuple):
-        return [values[i] for i in index.tolist()]
-    return values[index if isinstance(values, Tensor) else index.cpu().numpy()]
+def _names(keys: Iterable[str]) -> list[str]:
+    return [keys] if isinstance(keys, str) else sorted(keys)
