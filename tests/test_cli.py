@@ -139,6 +139,8 @@ def test_train_segment_and_evaluate_agree():
     train = "train --images images --labels labels --out models/m --steps 2 --ignore-label 0"
     assert "Saved models/m" in run(train).stdout
     assert "exists" in run(train, status=1).stderr
+    trained, default = (Segmenter.load(path).model.network for path in ("models/m", None))
+    assert not trained.wide.weight.equal(default.wide.weight)
     run("segment images --out results --model models/m --segments 5 --overlay")
     direct = run("evaluate --images images --labels labels --model models/m --segments 5")
     assert direct.stdout == run("evaluate --predictions results --labels labels").stdout

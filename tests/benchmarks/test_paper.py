@@ -52,6 +52,8 @@ def test_interrupted_training_resumes_to_the_same_weights(tmp_path, monkeypatch)
     weights, seen = fit("broken.pt")
     assert seen == [0.5, 0.75]
     torch.testing.assert_close(weights, fit("whole.pt")[0])
+    torch.manual_seed(0)
+    assert all(not torch.equal(weights[k], v) for k, v in build("M").named_parameters())
 
 
 @pytest.mark.parametrize(

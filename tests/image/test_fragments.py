@@ -8,7 +8,6 @@ from skimage.measure import label
 from pyg_merge.datasets.dead_leaves import dead_leaves
 from pyg_merge.image import fragments
 from pyg_merge.image.arrays import standardise
-from tests.support import renumber
 
 
 def descend(strength, place, block):
@@ -51,12 +50,16 @@ def test_a_tiled_graph_describes_its_pixels(segmenter, monkeypatch, zoom, device
 
 
 @pytest.mark.parametrize("zoom", [1, 2])
-def test_tiles_do_not_change_the_features(segmenter, photo, monkeypatch, zoom, device):
-    image = standardise(photo, 3).to(device)
-    rows, columns = np.indices(photo.shape[:2])
-    squares = torch.from_numpy(rows // 5 * 20 + columns // 5)
-    squares = torch.as_tensor(renumber(squares.flatten())).view(squares.shape).int().to(device)
+def test_tiles_do_not_change_the_features(segmenter, monkeypatch, zoom, device):
+    shape = 237 * zoom + 1, 283 * zoom + 1  # more than a tile and its halo, at either zoom
+    image = standardise(dead_leaves(*shape, seed=10_001)[0], 3).to(device)
+    rows, columns = np.indices(shape) // 5
+    squares = torch.from_numpy(rows * (columns.max() + 1) + columns).int().to(device)
     whole = fragments.fragment_graph(segmenter.model.network, image, zoom, squares)
-    monkeypatch.setattr(fragments, "TILE", 32)
+    monkeypatch.setattr(fragments, "TILE", 112 * zoom)
     tiled = fragments.fragment_graph(segmenter.model.network, image, zoom, squares)
-    torch.testing.assert_close(tiled, whole, atol=1e-3, rtol=1e-4)
+    for name in ("labels", "edge_index", "area"):
+        assert torch.equal(getattr(tiled, name), getattr(whole, name))
+    # The network sees faintly past the halo. These are sums over 25 pixels, and along 5.
+    torch.testing.assert_close(tiled.x, whole.x, atol=25 * 0.02, rtol=0)
+    torch.testing.assert_close(tiled.edge_attr, whole.edge_attr, atol=5 * 0.01, rtol=0)

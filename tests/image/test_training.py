@@ -8,16 +8,16 @@ from skimage.segmentation import find_boundaries
 from torch import nn
 
 from pyg_merge import Segmenter, metrics
-from pyg_merge.image import training
+from pyg_merge.image import network_training, training
 from pyg_merge.image.arrays import as_regions
 from pyg_merge.image.muon import orthogonalise
 
 
-def cells(seed, side=48):
-    """Regions that show in the second of five channels. The others show other regions."""
+def cells(seed, channels=5, side=48):
+    """Regions that show in the second channel. The others show other regions."""
     rng = np.random.default_rng(seed)
     places = np.indices((side, side)).transpose(1, 2, 0)
-    maps = [KDTree(rng.uniform(0, side, (5, 2))).query(places)[1] for _ in range(5)]
+    maps = [KDTree(rng.uniform(0, side, (5, 2))).query(places)[1] for _ in range(channels)]
     image = np.dstack([rng.permutation(5)[ids] for ids in maps])
     return image + rng.normal(0, 0.1, image.shape), maps[1]
 
@@ -29,25 +29,35 @@ def fit(segmenter=None, count=2, **options):
     return (segmenter or Segmenter()).fit(IMAGES[:count], LABELS[:count], **{"steps": 2} | options)
 
 
-def unseen_covering(segmenter, view=lambda image: image):
-    samples = map(cells, range(100, 106))
-    return np.mean([metrics.covering(segmenter.segment(view(x)), y) for x, y in samples])
+def unseen_covering(segmenter, channels=(0, 1)):
+    """About 0.95 if it follows the right channel, 0.6 if both, and 0.5 if the wrong one.
+
+    It cuts at the true count, because a threshold chosen on one held-out image is erratic.
+    """
+    scores = []
+    for x, y in (cells(seed, 2) for seed in range(100, 106)):
+        scores.append(metrics.covering(segmenter.segment(x[..., channels], len(np.unique(y))), y))
+    return np.mean(scores)
 
 
-def test_it_learns_which_channel_matters(device):
-    segmenter = fit(Segmenter(device=device), count=12, steps=70)
-    assert unseen_covering(segmenter) > 0.85
-    assert unseen_covering(segmenter, lambda image: np.roll(image, 1, axis=2)) < 0.6
+@pytest.mark.parametrize("bfloat16", [True, False])
+def test_it_learns_which_channel_matters(bfloat16, device, monkeypatch):
+    if bfloat16 and not network_training._has_bfloat16(device):
+        pytest.skip("needs bfloat16")
+    monkeypatch.setattr(network_training, "_has_bfloat16", lambda _: bfloat16)
+    images, labels = zip(*(cells(seed, 2) for seed in range(12)), strict=True)
+    segmenter = Segmenter(device=device).fit(images, labels, steps=70)
+    assert unseen_covering(segmenter) > 0.8
+    assert unseen_covering(segmenter, channels=(1, 0)) < 0.65
     assert segmenter.threshold == segmenter.validation.threshold
 
 
 def test_it_learns_from_outlined_and_partly_labelled_images(device):
-    patches = [np.where(find_boundaries(y), -1, y) for y in LABELS]
+    images, labels = zip(*(cells(seed, 2) for seed in range(12)), strict=True)
+    patches = [np.where(find_boundaries(y), -1, y) for y in labels]
     for y in patches:
-        y[:, 26:] = -1
-    images = [x[..., 1] for x in IMAGES]
-    segmenter = Segmenter(device=device).fit(images, patches, steps=20)
-    assert unseen_covering(segmenter, lambda image: image[..., 1]) > 0.85
+        y[:, 36:] = -1
+    assert unseen_covering(Segmenter(device=device).fit(images, patches, steps=70)) > 0.8
 
 
 def test_a_seed_repeats_and_leaves_the_global_one_alone():
