@@ -13,8 +13,8 @@ from ..graph.rounds import Linkage
 from .aggregate import DenseSAGEAggregate, SAGEAggregate
 from .dense_merge_conv import DenseMergeConv
 from .merge_pooling import MergePooling
-from .sage_conv import SparseSAGEConv
 from .sequential import PER_NODE, MergeSequential, SparseSequential, mixes_rows
+from .twins.sparse import TWINS
 
 
 def to_sparse(
@@ -31,8 +31,9 @@ def to_sparse(
     `"paper"` model is closed fully. On large graphs, use `linkage="best", rounds=None`.
 
     Args:
-        model: A `MergeSequential`, `DenseMergeConv`, `DenseSAGEAggregate`, `DenseSAGEConv` or
-            standard per-node module. Anything else raises a TypeError that names it.
+        model: A `MergeSequential`, `DenseMergeConv`, `DenseSAGEAggregate`, PyG's `DenseSAGEConv`,
+            `DenseGCNConv`, `DenseGINConv`, `DenseGraphConv` or `DenseGATConv`, or a standard
+            per-node module. Anything else raises a TypeError that names it.
         threshold, linkage, rounds: The settings of every `MergePooling`. A dense layer's own
             `threshold` is not read.
         per_node: Further module types that you know to treat each row on its own.
@@ -60,8 +61,10 @@ def to_sparse(
             sparse = SAGEAggregate(-1, 0)  # an empty shell, which draws no random numbers
             sparse.in_channels, sparse.out_channels = layer.in_channels, layer.out_channels
             sparse.lin = layer.lin
-        elif type(layer) is gnn.DenseSAGEConv:
-            sparse = SparseSAGEConv(layer)
+        elif type(layer) in TWINS:
+            if isinstance(layer, gnn.DenseGINConv):
+                _check_per_node(layer.nn, f"{name}.nn", per_node)
+            sparse = TWINS[type(layer)](layer)
         else:
             _check_per_node(layer, name, per_node)
             return layer

@@ -2,28 +2,30 @@
 
 import inspect
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import torch
 import torch_geometric.nn as gnn
 from torch import Tensor, nn
 from torch.nn import Module
-from torch_geometric.nn import DenseSAGEConv
 from torch_geometric.nn.inits import reset
 
 from .. import ops
 from ..graph import dense
 from ..graph.adjacency import Adjacency, as_edge_index
-from ..graph.checks import check_channels, check_features
+from ..graph.checks import check_features
 from ..graph.dense import DenseState
 from ..graph.info import MergeInfo, SparseState
 from ..graph.sparse import contract
 from .aggregate import DenseSAGEAggregate, SAGEAggregate
 from .dense_merge_conv import DenseMergeConv
 from .merge_pooling import MergePooling
-from .sage_conv import SparseSAGEConv
+from .twins.soft import soft_attention, soft_maximum
+from .twins.sparse import TWINS, SparseConv, check_width
 
-DENSE_LAYERS = (DenseMergeConv, DenseSAGEAggregate, DenseSAGEConv)
-SPARSE_LAYERS = (MergePooling, SAGEAggregate, SparseSAGEConv)
+DENSE_CONVS = tuple(TWINS)
+DENSE_LAYERS = (DenseMergeConv, DenseSAGEAggregate, *DENSE_CONVS)
+SPARSE_LAYERS = (MergePooling, SAGEAggregate, *TWINS.values())
 
 # Modules that, in eval(), give each row a result that depends on that row alone, provided that
 # their children do. Types must match exactly, since a subclass may do anything. It is a tuple
@@ -45,6 +47,8 @@ class _Stack(Module):
         for layer in layers:
             if not isinstance(layer, Module):
                 raise TypeError(f"each layer must be a module instance, not {layer!r}")
+            if isinstance(layer, gnn.DenseGINConv) and not isinstance(layer.nn, Module):
+                raise TypeError(f"a GIN's `nn` must be a module instance, not {layer.nn!r}")
             if not isinstance(layer, (*own, type(self))) and _takes_a_graph(layer):
                 names = ", ".join(kind.__name__ for kind in own)
                 raise TypeError(
@@ -54,7 +58,8 @@ class _Stack(Module):
         # A stack within a stack is its layers.
         nested = (layer if isinstance(layer, type(self)) else [layer] for layer in layers)
         self.layers = nn.ModuleList(layer for part in nested for layer in part)
-        self._batched = [type(layer) for layer in self.layers if "batch" in _arguments(layer)]
+        on_rows = [layer.nn if isinstance(layer, gnn.DenseGINConv) else layer for layer in self]
+        self._batched = [type(layer) for layer in on_rows if "batch" in _arguments(layer)]
 
     def reset_parameters(self) -> None:
         reset(self.layers)
@@ -82,9 +87,14 @@ class _Stack(Module):
 class MergeSequential(_Stack):
     """A dense model: it passes `(x, adj, eq)` through its layers, and `to_sparse` converts it.
 
-    `DenseMergeConv`, `DenseSAGEAggregate` and PyG's `DenseSAGEConv` get the graph. Any other module
-    gets the real nodes as rows [nodes, D], so padding never enters a BatchNorm's statistics, and
-    their graph ids if it has a `batch` argument, as `GraphNorm` does.
+    `DenseMergeConv`, `DenseSAGEAggregate` and PyG's `DenseSAGEConv`, `DenseGCNConv`,
+    `DenseGINConv`, `DenseGraphConv` and `DenseGATConv` get the graph. Any other module, and a GIN's
+    `nn`, gets the real nodes as rows [nodes, D], so padding never enters a BatchNorm's statistics,
+    and their graph ids if it has a `batch` argument, as `GraphNorm` does.
+
+    PyG's layers get `adj` without its diagonal until the first merge, and then as the merge returns
+    it. After a soft merge, `DenseGATConv` and `aggr="max"` weigh each neighbour by `adj`, where on
+    their own they would count any entry above 0 in full.
 
     >>> model = MergeSequential(torch.nn.Linear(3, 8), DenseMergeConv(8), DenseMergeConv(8))
     >>> len(model.trace(torch.randn(2, 5, 3), torch.ones(5, 5)))
@@ -108,22 +118,34 @@ class MergeSequential(_Stack):
         self, x: Tensor, adj: Tensor, mask: Tensor | None, states: list[DenseState] | None
     ) -> DenseState:
         x, input_adj, mask = dense.read_dense(x, adj, mask)
-        adj, eq = input_adj, None
+        adj, eq, soft = input_adj, None, False
         for layer in self.layers:
             if isinstance(layer, DenseMergeConv):
                 x, adj, eq = state = layer(x, adj, mask, eq, input_adj)
+                soft = layer.threshold is None
                 if states is not None:
                     states.append(state)
                     x = x.clone()  # the next layer may work in place
             elif isinstance(layer, DenseSAGEAggregate):
                 x = layer(x, adj, mask)
-            elif isinstance(layer, DenseSAGEConv):
-                check_channels("x", x.size(2), layer.in_channels)
+            elif isinstance(layer, DENSE_CONVS):
                 edges = adj - dense.identity(adj) if eq is None else adj
-                x = dense.masked(layer(x, edges.to(x.dtype)), mask)
+                x = dense.masked(self._convolve(layer, x, edges, mask, soft), mask)
             else:
                 x = self._per_node(layer, x, mask)
         return DenseState(x, adj, dense.identity(adj) if eq is None else eq)
+
+    def _convolve(
+        self, conv: Any, x: Tensor, adj: Tensor, mask: Tensor | None, soft: bool
+    ) -> Tensor:
+        check_width(conv, x)
+        if _runs_as(conv, gnn.DenseGINConv):
+            return self._per_node(conv.nn, (1 + conv.eps) * x + adj.to(x.dtype) @ x, mask)
+        if soft and _runs_as(conv, gnn.DenseGATConv):
+            return soft_attention(conv, x, adj)
+        if soft and _runs_as(conv, gnn.DenseGraphConv) and conv.aggr == "max":
+            return soft_maximum(conv, x, adj)
+        return conv(x, adj.to(x.dtype))
 
     def _per_node(self, layer: Module, x: Tensor, mask: Tensor | None) -> Tensor:
         compiling = torch.compiler.is_compiling()
@@ -142,7 +164,7 @@ class MergeSequential(_Stack):
 class SparseSequential(_Stack):
     """A sparse model: it passes `(x, edge_index, batch, info)` through its layers.
 
-    `MergePooling`, `SAGEAggregate` and converted `DenseSAGEConv` layers get the graph, and any
+    `MergePooling`, `SAGEAggregate` and PyG's converted dense layers get the graph, and any
     other module gets `x`, and `batch` if it has that argument. `to_sparse` makes one from a
     `MergeSequential`.
     """
@@ -165,9 +187,9 @@ class SparseSequential(_Stack):
             if isinstance(layer, MergePooling):
                 x, edge_index, batch, info = layer(x, edge_index, batch, info, edge_attr)
                 merged, edge_attr = True, None
-            elif isinstance(layer, SparseSAGEConv) and info is None:
+            elif isinstance(layer, SparseConv) and info is None:
                 x = layer(x, _simple_edges(edge_index, x))
-            elif isinstance(layer, SAGEAggregate | SparseSAGEConv):
+            elif isinstance(layer, SAGEAggregate | SparseConv):
                 x = layer(x, edge_index, info)
             else:
                 x = self._on_rows(layer, x, batch)
@@ -193,6 +215,11 @@ def mixes_rows(layer: Module) -> bool:
 
 def _ignores_other_rows(layer: Module) -> bool:
     return not layer.training and type(layer) in PER_NODE and not mixes_rows(layer)
+
+
+def _runs_as(layer: Module, kind: type[Module]) -> bool:
+    """Whether the layer has that class's `forward`. A subclass with its own is always called."""
+    return type(layer).forward is kind.forward
 
 
 def _arguments(layer: Module) -> Mapping[str, inspect.Parameter]:

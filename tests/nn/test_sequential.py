@@ -53,11 +53,15 @@ def test_only_modules_are_layers(layer):
         MergeSequential(layer)
 
 
-def test_both_forms_of_sage_conv_check_their_features(device):
+@pytest.mark.parametrize(
+    "kind", [gnn.DenseSAGEConv, gnn.DenseGCNConv, gnn.DenseGraphConv, gnn.DenseGATConv]
+)
+def test_both_forms_of_a_conv_check_their_features(kind, device):
     x, adj, mask = random_dense(0, device=device)
-    dense = MergeSequential(gnn.DenseSAGEConv(4, 4)).to(device)
+    dense = MergeSequential(kind(4, 4)).to(device)
+    sparse = to_sparse(dense[0], threshold=0.5, linkage="all", rounds=1)
     for bad, message in ((x[..., :3], "`x` has 3 channels"), (x * torch.nan, "`x` has NaN")):
         with pytest.raises(ValueError, match=message):
             dense(bad, adj)
         with pytest.raises(ValueError, match=message):
-            to_sparse(dense[0])(bad[mask], to_edges(adj, mask)[0])
+            sparse(bad[mask], to_edges(adj, mask)[0])
