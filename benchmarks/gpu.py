@@ -8,7 +8,6 @@ both eagerly and replayed from a CUDA graph.
 """
 
 import argparse
-import copy
 import itertools
 import json
 import os
@@ -61,7 +60,7 @@ def measure(prepare: Callable[[], Work], backend: str, args: argparse.Namespace)
 
 
 def trained_pool(steps: int, device: torch.device) -> MergePooling:
-    pool = MergePooling(CHANNELS, rounds=None, gate=False).to(device)
+    pool = MergePooling(CHANNELS, rounds=None).to(device)
     adam = torch.optim.Adam(pool.parameters(), 5e-3)
     for data in DataLoader(Rectangles(16 * steps), batch_size=16):
         data = data.to(device)
@@ -104,10 +103,10 @@ def sparse_cases(args: argparse.Namespace) -> Iterator[Case]:
         data = Rectangles(1, side, seed=1, num_rectangles=40, max_side=side // 2)[0].to(device)
         pairs = grid_pairs((side, side), device=device)
         yield f"Inference, {side}²", bound(converge, pool, data.x, pairs), {}
-    gated = copy.deepcopy(pool)
-    gated.gate = True
-    work = bound(converge, gated, data.x, data.edge_index)
-    yield f"Inference with the gate and two-way edges, {side}²", work, {}
+    work = bound(converge, pool, data.x, data.edge_index)
+    yield f"Inference with two-way edges, {side}²", work, {}
+    work = bound(converge, MergePooling(CHANNELS).to(device), data.x, pairs)
+    yield f"One round with the defaults, {side}²", work, {}
     yield f"Training step with merge_loss, {side}²", bound(supervise, pool, data), {}
     yield f"Hierarchy and one cut, {side}²", bound(cut, pool, data), {}
 
@@ -125,8 +124,8 @@ def sparse_cases(args: argparse.Namespace) -> Iterator[Case]:
     }
     name = f"One step with backward, {4 * args.batch} of 8×8"
     yield name, steps.pop("MergePooling"), steps
-    capped = MergePooling(CHANNELS, max_size=3).to(device)
-    yield f"{name}, max_size=3", bound(differentiate, capped, *graph), {}
+    halving = MergePooling(CHANNELS, ratio=0.5).to(device)
+    yield f"{name}, ratio=0.5", bound(differentiate, halving, *graph), {}
 
     photo = np.tile(astronaut(), (side // 512 + 1, side // 512 + 1, 1))[:side, :side]
     yield f"Segmenter.segment, {side}²", bound(segment, Segmenter.load(device=device), photo), {}

@@ -18,6 +18,7 @@ from .nn.aggregate import DenseSAGEAggregate as DenseSAGEAggregate
 from .nn.aggregate import SAGEAggregate as SAGEAggregate
 from .nn.convert import to_sparse as to_sparse
 from .nn.dense_merge_conv import DenseMergeConv as DenseMergeConv
+from .nn.distance_scorer import DistanceScorer as DistanceScorer
 from .nn.losses import equality_loss as equality_loss
 from .nn.losses import merge_loss as merge_loss
 from .nn.merge_pooling import MergePooling as MergePooling

@@ -44,7 +44,7 @@ MODES = pytest.mark.parametrize("coalesce", ["exact", "paper"])
 
 def sparse_model(device):
     torch.manual_seed(0)
-    pools = MergePooling(5, threshold=0.4), MergePooling(5, rounds=2, scorer=BoundaryScorer(5))
+    pools = MergePooling(5, ratio=0.7), MergePooling(5, max_size=6, scorer=BoundaryScorer(5))
     return scramble(SparseSequential(pools[0], SAGEAggregate(5, 5), pools[1])).to(device)
 
 
@@ -213,7 +213,7 @@ def test_permuted_nodes_with_tied_scores(device, seed):
     adj = grid_adjacency((5, 6), device=device)
     graphs = (x, adj), (x[order], adj[order][:, order])
     for linkage in ("best", "absorb", "all"):
-        pool = scramble(MergePooling(5, linkage=linkage)).to(device)
+        pool = scramble(MergePooling(5, linkage=linkage, threshold=0.3)).to(device)
         labels, permuted = (pool(x, adj.nonzero().T).info.labels for x, adj in graphs)
         assert renumber(labels[order]) == permuted.tolist()
     for coalesce in ("exact", "paper"):
@@ -238,7 +238,7 @@ def test_permuted_nodes_and_unsorted_batches(device, seed):
 
 @pytest.mark.parametrize("boundary", [False, True])
 def test_a_flat_image_merges_at_once(boundary, device):
-    pool = MergePooling(3, scorer=BoundaryScorer(3) if boundary else None).to(device)
+    pool = MergePooling(3, threshold=0.5, scorer=BoundaryScorer(3) if boundary else None).to(device)
     x = torch.tensor([0.1, 0.7, 0.3], device=device).repeat(37 * 41, 1)
     assert len(pool(x, grid_pairs((37, 41), device=device)).x) == 1
 
@@ -265,7 +265,8 @@ def test_features_keep_their_dtype_and_scores_are_wide(dtype, user, autocast, de
     assert all(weight.grad.dtype == dtype for weight in pool.parameters())
     wide = torch.promote_types(dtype, torch.float32)
     pool.to(wide)
-    assert torch.equal(state.info.labels, pool(x.to(wide), edge_index).info.labels)
+    again = pool(x.to(wide), edge_index, edge_attr=x[edge_index[0]].to(wide))
+    assert torch.equal(state.info.labels, again.info.labels)
     assert torch.equal(dense.eq, conv(x[:8].to(wide), adj).eq)
 
 

@@ -21,6 +21,7 @@ from pyg_merge import (
     Coarsen,
     DenseMergeConv,
     DenseSAGEAggregate,
+    DistanceScorer,
     MergePooling,
     MergeSequential,
     SAGEAggregate,
@@ -33,6 +34,7 @@ LAYERS = {
     "pool": (lambda c: MergePooling(c), random_graph),
     "boundary": (lambda c: MergePooling(c, scorer=BoundaryScorer(c)), random_graph),
     "aggregate": (lambda c: SAGEAggregate(c, 3), random_graph),
+    "dense distance": (lambda c: DenseMergeConv(c, scorer=DistanceScorer(c)), random_dense),
     "conv": (lambda c: DenseMergeConv(c), random_dense),
     "dense aggregate": (lambda c: DenseSAGEAggregate(c, 3), random_dense),
 }
@@ -173,6 +175,14 @@ def test_dense_models_compile_whole(coalesce, masked, device):
     assert_compiles(scramble(model).to(device), inputs, fullgraph=True)
 
 
+def test_a_dense_distance_scorer_compiles_whole_after_a_first_call(device):
+    inputs = random_dense(0, device=device)[:2]
+    convs = [DenseMergeConv(4, scorer=DistanceScorer(4)) for _ in range(2)]
+    model = MergeSequential(nn.Linear(4, 4), *convs).to(device)
+    model(*inputs)
+    assert_compiles(model, inputs, fullgraph=True)
+
+
 def test_a_masked_model_compiles_whole_in_eval(device):
     model = MergeSequential(
         nn.Linear(4, 4), nn.BatchNorm1d(4), DenseMergeConv(4, scorer=BoundaryScorer(4))
@@ -197,7 +207,7 @@ def test_sparse_models_compile(device):
 def test_weights_that_hooks_compute_keep_learning(device, change):
     x, edge_index = random_graph(0, device=device)
     pool, aggregate = MergePooling(5).to(device), SAGEAggregate(5, 5).to(device)
-    for lin in (lins := [pool.scorer.lins[0], aggregate.lin]):
+    for lin in (lins := [pool.scorer.mixing, aggregate.lin]):
         change(lin)
     for _ in range(2):
         loss = pool(aggregate(x, edge_index), edge_index).x.sum()
@@ -213,3 +223,6 @@ def test_unpooling_compiles_whole(device):
         return pool.unpool(out, info)[0] + info.edge_size.sum()
 
     assert_close(torch.compile(undo, backend="eager", fullgraph=True)(out.detach()), undo(out))
+    compiled, weights = torch.compile(undo, backend="aot_eager"), list(pool.parameters())
+    losses = (run(out).square().sum() for run in (compiled, undo))
+    assert_close(*(torch.autograd.grad(loss, weights, retain_graph=True) for loss in losses))

@@ -117,9 +117,9 @@ def run(recipe: Recipe, splits: Splits, steps: int, seed: int, folder: Path) -> 
         train(sparse, tuning, *schedule, folder / f"{recipe.name}-sparse.pt")
     else:
         threshold = best_threshold(
-            lambda t: sparse_scores(to_sparse(model, t), splits.validation)["converted"]
+            lambda t: sparse_scores(to_sparse(model, t, "all"), splits.validation)["converted"]
         )
-        sparse = to_sparse(model, threshold)
+        sparse = to_sparse(model, threshold, "all")
     scores = {"dense": right.float().mean().item(), "threshold": threshold}
     return scores | sparse_scores(sparse, splits.test)
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.utils import to_undirected
 
-from benchmarks import rectangles
+from benchmarks import crowded
 from pyg_merge import MergePooling, SparseSequential, grid_edge_index
 from pyg_merge.datasets import Rectangles
 
@@ -18,14 +18,12 @@ from pyg_merge.datasets import Rectangles
 @functools.cache
 @torch.enable_grad()
 def _trained() -> SparseSequential:
-    return rectangles.train(600)
+    return crowded.train(crowded.MERGES["Sparse"], seed=0, steps=600)
 
 
 def trained_pool() -> MergePooling:
-    """A layer that runs to convergence, with the default gate."""
-    pool = copy.deepcopy(_trained()[3])
-    pool.gate = True
-    return pool
+    """A layer that runs to convergence."""
+    return copy.deepcopy(_trained()[3])
 
 
 @torch.no_grad()
@@ -37,7 +35,7 @@ def encode(x: Tensor) -> Tensor:
 
 
 def grid(side: int) -> Data:
-    data = rectangles.large_image(side)
+    data = Rectangles(1, side, seed=3, num_rectangles=200, max_side=side // 4)[0]
     encode(data.x)
     return data
 

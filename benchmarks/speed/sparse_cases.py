@@ -20,6 +20,7 @@ from torch_geometric.nn import ClusterPooling, EdgePooling, SAGEConv
 from benchmarks.speed import inputs
 from benchmarks.speed.measure import Case, Work
 from pyg_merge import MergePooling, SAGEAggregate, merge_loss
+from pyg_merge.nn.scorers import ScorerContext
 
 
 def step(layer: nn.Module, data: Data, backward: bool = False, loss: bool = False) -> Work:
@@ -46,7 +47,8 @@ class Recorded(nn.Module):
         super().__init__()
         self.scores = itertools.cycle(scores)
 
-    def forward(self, *_: object) -> torch.Tensor:
+    def forward(self, x: torch.Tensor, pairs: torch.Tensor, context: ScorerContext) -> torch.Tensor:
+        _ = context.size  # as the scorer did, so that the rounds take the scores as they are
         return next(self.scores)
 
 
@@ -69,7 +71,7 @@ def grid(args: Namespace) -> Iterator[Case]:
     peers = {
         "mutex watershed": lambda: mutex_watershed(affinities.reshape(4, side, side), offsets, 2)
     }
-    unscored = MergePooling(32, rounds=None, gate=False, scorer=Recorded(scores))
+    unscored = MergePooling(32, rounds=None, scorer=Recorded(scores))
     yield Case(f"Inference without scoring, {side}² grid", step(unscored, data), peers)
 
     graph = UndirectedGraph.from_unique_edges(side * side, pairs.T.numpy().astype(np.uint64))
@@ -82,7 +84,6 @@ def grid(args: Namespace) -> Iterator[Case]:
     tree = pool.hierarchy(data.x, data.edge_index)
     yield Case(f"A further cut, {side}² grid", lambda: tree.cut(num_segments=300), peers)
 
-    pool.gate = False
     peers = {"EdgePooling, one step": step(EdgePooling(32), data, backward=True)}
     yield Case(f"Training step with merge_loss, {side}² grid", step(pool, data, True, True), peers)
 
@@ -104,7 +105,6 @@ def other_graphs(args: Namespace) -> Iterator[Case]:
     for (name, data), backward in itertools.product(graphs.items(), (False, True)):
         title = f"{'Training step' if backward else 'Inference'}, {name}, {data.num_nodes:,} nodes"
         peers = {"EdgePooling, one step": step(EdgePooling(32), data, backward)}
-        pool.gate = not backward
         yield Case(title, step(pool, data, backward, loss=True), peers)
 
 

@@ -1,5 +1,6 @@
 """Checks on user input. They run before any kernel reads it."""
 
+import math
 from contextlib import AbstractContextManager, nullcontext
 
 import torch
@@ -43,6 +44,8 @@ def check_range(tensor: Tensor, low: float, high: float, message: str) -> None:
 
 def check_finite(name: str, tensor: Tensor) -> None:
     if tensor.is_floating_point():
+        if tensor.is_cpu and not is_recorded(tensor) and math.isfinite(tensor.detach().sum()):
+            return  # a sum is twice as fast as the extremes, but can overflow
         largest = torch.finfo(tensor.dtype).max
         check_range(tensor, -largest, largest, f"`{name}` has NaN or infinite values")
 

@@ -23,6 +23,8 @@ class Graph:
     edge_attr: Tensor | None = None
     origin: Tensor | None = None
     """If tracked, one edge of the first round behind each pair."""
+    boundary: Tensor | None = None
+    """If tracked, the mean score and squared distance [pairs, 2] of the first round's edges."""
 
     @property
     def num_nodes(self) -> int:
@@ -39,12 +41,14 @@ class Graph:
             return self
         x, size = ops.segment_mean(self.x, cluster, self.size, count)
         pairs, edge_size, edge_map = ops.quotient(self.pairs, cluster, count, self.edge_size)
-        edge_attr = origin = None
-        if self.edge_attr is not None:
-            edge_attr = mean_rows(self.edge_attr, edge_map, self.edge_size, len(edge_size))
+        edge_attr, boundary = (
+            None if values is None else mean_rows(values, edge_map, self.edge_size, len(edge_size))
+            for values in (self.edge_attr, self.boundary)
+        )
+        origin = None
         if self.origin is not None:
             origin = first_members(self.origin, edge_map, len(edge_size))
-        return Graph(x, pairs, size, edge_size, edge_attr, origin)
+        return Graph(x, pairs, size, edge_size, edge_attr, origin, boundary)
 
 
 def mean_rows(values: Tensor, group: Tensor, weight: Tensor, count: int) -> Tensor:

@@ -14,7 +14,8 @@ from .. import ops
 from ..ops import take, where
 from .checks import as_ids, check_positive, check_threshold, require
 from .partition import Partition
-from .rounds import Agglomeration, best_forest
+from .rounds import run_rounds
+from .rule import ANY_SCORE, Rule, ranked
 from .sparse import SparseInput
 from .steps import Round, Step, anchored
 
@@ -45,15 +46,15 @@ class Hierarchy:
     threshold: float
 
     @classmethod
-    def build(cls, source: SparseInput, rule: Agglomeration, thresholds: list[float]) -> Hierarchy:
+    def build(cls, source: SparseInput, rule: Rule, thresholds: list[float]) -> Hierarchy:
         """Run `rule` to the end at its own thresholds, and then at ever lower ones."""
         if thresholds != sorted(thresholds, reverse=True):
             raise ValueError("for a hierarchy, `threshold` must not rise from round to round")
         graph, threshold = source.graph, thresholds[-1]
         origin = torch.arange(graph.num_edges, device=graph.x.device)
-        merged, steps = rule.run(replace(graph, origin=origin), thresholds, None)
-        descent = [*np.arange(threshold - _DESCENT, 0, -_DESCENT).tolist(), -1.0]
-        edges, scores = _merges(steps + rule.run(merged, descent, None)[1])
+        merged, steps = run_rounds(rule, replace(graph, origin=origin), thresholds, None)
+        descent = [*np.arange(threshold - _DESCENT, 0, -_DESCENT).tolist(), ANY_SCORE]
+        edges, scores = _merges(steps + run_rounds(rule, merged, descent, None)[1])
         order = ops.ranking(scores)
         pairs = torch.stack([take(ends, take(edges, order)) for ends in graph.pairs])
         leaves = None if source.previous is None else source.previous.labels
@@ -68,7 +69,7 @@ class Hierarchy:
         """The segment of each original node, numbered in order of first nodes through the batch.
 
         Args:
-            threshold: Keep the merges that score above it. The default is the layer's own.
+            threshold: Keep the merges that score above it. The default is the layer's own, or 0.5.
             num_segments: Instead, leave exactly this many segments in each graph; a tensor gives
                 a number per graph. A graph that cannot have that many or that few, given its
                 nodes, its components and the size limits, gets the nearest number that it can.
@@ -174,4 +175,5 @@ def _forest(pairs: Tensor, score: Tensor, step: Round) -> Tensor:
     home = take(cluster, pairs[0])
     cyclic = home.bincount(minlength=len(first)) >= cluster.bincount(minlength=len(first))
     doubtful = take(cyclic, home)
-    return where(~doubtful | best_forest(pairs, score, doubtful, step.size, None))
+    forest = ops.spanning_forest(pairs, ranked(score, doubtful), step.size, None)
+    return where((~doubtful).index_fill_(0, forest, True))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -37,13 +37,14 @@ class MergeInfo:
     size: Tensor
     gate: Tensor | None = field(repr=False)
     previous: MergeInfo | None = field(repr=False)
-    # For the library: the layer's input, its rounds, and its output edges.
+    # For the library: the layer's input, its rounds, its output edges, and the way to its scorer.
     first: Tensor = field(repr=False)
     input_edge_index: Tensor = field(repr=False)
     input_pairs: Tensor = field(repr=False)
     input_batch: Tensor = field(repr=False)
     steps: Sequence[Step] = field(repr=False)
     edges: OutputEdges = field(repr=False)
+    choices: Tensor | None = field(repr=False)
 
     @property
     def edge_size(self) -> Tensor:
@@ -104,11 +105,14 @@ class MergeInfo:
 
         That record is most of the memory, and only the losses need it.
         """
-        tensors = {k: v.detach().to(device) for k, v in vars(self).items() if isinstance(v, Tensor)}
+        tensors: dict[str, Any] = {
+            k: v.detach().to(device)
+            for k, v in vars(self).items()
+            if isinstance(v, Tensor) and v is not self.choices
+        }
         previous = None if self.previous is None else self.previous.detach(device)
-        return replace(
-            self, previous=previous, steps=(), edges=self.edges.detach(device), **tensors
-        )
+        tensors |= {"choices": None, "steps": (), "edges": self.edges.detach(device)}
+        return replace(self, previous=previous, **tensors)
 
     def layers(self) -> list[MergeInfo]:
         """The `info` of every layer so far, from the first to this one."""

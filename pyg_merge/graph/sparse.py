@@ -56,6 +56,7 @@ class SparseInput:
         partition: Partition,
         steps: Sequence[Step] = (),
         gate: Tensor | None = None,
+        choices: Tensor | None = None,
         *,
         directed: bool = False,
     ) -> SparseState:
@@ -74,6 +75,7 @@ class SparseInput:
             input_batch=self.batch,
             steps=steps,
             edges=edges,
+            choices=choices,
         )
         x = merged.x if gate is None else merged.x * gate[:, None]
         last = steps[-1].partition if steps else partition

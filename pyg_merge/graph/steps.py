@@ -23,8 +23,6 @@ class Round(NamedTuple):
     chosen: Tensor
     """A mask on the pairs."""
     partition: Partition
-    losses: set[str]
-    """The losses that have since taken these scores."""
 
 
 class Window(NamedTuple):

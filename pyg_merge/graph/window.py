@@ -27,11 +27,10 @@ def surroundings(
     edges = where(inside[u] | inside[v])
     member = inside.index_fill(0, graph.pairs[:, edges].flatten(), True)
     nodes = where(member)
-    edge_attr, origin = (t if t is None else t[edges] for t in (graph.edge_attr, graph.origin))
+    tracked = graph.edge_attr, graph.origin, graph.boundary
     pairs = (member.cumsum(0) - 1)[graph.pairs[:, edges]]
-    subgraph = Graph(
-        graph.x[nodes], pairs, graph.size[nodes], graph.edge_size[edges], edge_attr, origin
-    )
+    kept = (None if values is None else values[edges] for values in tracked)
+    subgraph = Graph(graph.x[nodes], pairs, graph.size[nodes], graph.edge_size[edges], *kept)
     complete = inside if rim is None else inside.index_fill(0, rim, False)
     return nodes, subgraph, where(~complete[nodes])
 

@@ -20,7 +20,9 @@ _SCHEDULE = [*(1 - np.geomspace(0.002, 0.1, 6)), *np.linspace(0.87, 0.02, 18), 0
 
 def region_pooling(scorer: nn.Module, thresholds: Sequence[float]) -> MergePooling:
     """One best-neighbour round at each threshold."""
-    return MergePooling(-1, rounds=len(thresholds), threshold=thresholds, gate=False, scorer=scorer)
+    return MergePooling(
+        -1, linkage="best", rounds=len(thresholds), threshold=thresholds, scorer=scorer
+    )
 
 
 class RegionScorer(nn.Module):

@@ -33,7 +33,7 @@ def patch_graph(faces: Data, num_patches: int) -> Data:
     """
     unit = faces.area.sum() / num_patches
     geometry = torch.column_stack([faces.area / unit, faces.pos / unit.sqrt()])
-    pool = MergePooling(4, threshold=0.95, scorer=_Compactness())
+    pool = MergePooling(4, linkage="best", threshold=0.95, scorer=_Compactness())
     hierarchy = pool.hierarchy(geometry, faces.edge_index, edge_attr=faces.edge_attr)
     # Each further piece gets a patch on top, or the loose bits of a scan would use them all up.
     further_pieces = int(hierarchy.cut(num_segments=1).max())

@@ -66,7 +66,6 @@ class MeshSegmenter(Module):
             linkage="absorb",
             rounds=len(_THRESHOLDS),
             threshold=_THRESHOLDS,
-            gate=False,
             scorer=BoundaryScorer(_NODE_CHANNELS, _EDGE_CHANNELS),
         )
 

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Collection
+from types import EllipsisType
 from typing import Any
 
 import torch_geometric.nn as gnn
@@ -9,7 +10,7 @@ from torch import nn
 from torch.nn.parameter import is_lazy
 from torch.nn.utils.parametrize import type_before_parametrizations
 
-from ..graph.rounds import Linkage
+from ..graph.rule import Linkage
 from .aggregate import DenseSAGEAggregate, SAGEAggregate
 from .dense_merge_conv import DenseMergeConv
 from .merge_pooling import MergePooling
@@ -19,27 +20,28 @@ from .twins.sparse import TWINS
 
 def to_sparse(
     model: nn.Module,
-    threshold: float = 0.5,
-    linkage: Linkage = "all",
-    rounds: int | None = 1,
+    threshold: float | None = None,
+    linkage: Linkage | None = None,
+    rounds: int | EllipsisType | None = ...,
     per_node: Collection[type] = (),
 ) -> Any:
     """Copy a dense layer or `MergeSequential` into its sparse form, in the same train/eval mode.
 
-    With the default `linkage` and `rounds`, in `eval()` and on a 0/1 adjacency, the result has the
-    partition, edges and features of the exact dense model with `threshold` in every merge. A
-    `"paper"` model is closed fully. On large graphs, use `linkage="best", rounds=None`.
+    A soft merge becomes the rule that holds on graphs of any size: `"absorb"`, until nothing scores
+    above 0.5. A merge with its own `threshold` becomes its exact twin, one round of `"all"` at that
+    threshold. In `eval()` and on a 0/1 adjacency, the twin has the partition, edges and features of
+    the exact dense model. A `"paper"` model is closed fully.
 
     Args:
         model: A `MergeSequential`, `DenseMergeConv`, `DenseSAGEAggregate`, PyG's `DenseSAGEConv`,
             `DenseGCNConv`, `DenseGINConv`, `DenseGraphConv` or `DenseGATConv`, or a standard
             per-node module. Anything else raises a TypeError that names it.
-        threshold, linkage, rounds: The settings of every `MergePooling`. A dense layer's own
-            `threshold` is not read.
+        threshold, linkage, rounds: Settings for every `MergePooling`, in place of those above.
+            `rounds` is by default 1 for `"all"`, and None for the other linkages.
         per_node: Further module types that you know to treat each row on its own.
 
-    >>> to_sparse(DenseMergeConv(8), threshold=0.7).threshold
-    0.7
+    >>> [to_sparse(DenseMergeConv(8, threshold=t)).linkage for t in (None, 0.7)]
+    ['absorb', 'all']
     """
     if any(map(is_lazy, model.parameters())):
         raise ValueError("`model` has uninitialised lazy weights: call it once before converting")
@@ -49,12 +51,12 @@ def to_sparse(
         if type(layer) is MergeSequential:
             sparse = SparseSequential(*(convert(m, f"{name}[{i}]") for i, m in enumerate(layer)))
         elif type(layer) is DenseMergeConv:
+            rule = linkage or ("absorb" if layer.threshold is None else "all")
             sparse = MergePooling(
                 layer.in_channels,
-                linkage=linkage,
-                rounds=rounds,
-                threshold=threshold,
-                gate=False,
+                linkage=rule,
+                rounds=(1 if rule == "all" else None) if rounds is ... else rounds,
+                threshold=next(t for t in (threshold, layer.threshold, 0.5) if t is not None),
                 scorer=layer.scorer,
             )
         elif type(layer) is DenseSAGEAggregate:

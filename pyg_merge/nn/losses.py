@@ -74,7 +74,6 @@ def merge_loss(info: MergeInfo, y: Tensor, size_power: float = 0.0) -> Tensor:
                     ** size_power
                 )
             terms.append((step.score, target, weight))
-            step.losses.add("merge_loss")
         if layer is not info:
             table = table.merge(layer.partition)
     return weighted_cross_entropy(terms)

@@ -1,6 +1,7 @@
 """MERGE on sparse graphs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, get_args
 
 import numpy as np
@@ -14,19 +15,26 @@ from ..graph.checks import check_channels, check_positive, check_tensor, check_t
 from ..graph.graph import Graph
 from ..graph.hierarchy import Hierarchy
 from ..graph.info import MergeInfo, SparseState, check_info
-from ..graph.rounds import Agglomeration, Linkage
+from ..graph.quota import run_to_ratio
+from ..graph.reduce import Reduce, check_reduce, pool_rows
+from ..graph.rounds import run_rounds
+from ..graph.rule import ANY_SCORE, MEMBERS, Linkage, Rule, Scores
 from ..graph.sparse import SparseInput, node_sizes
-from ..graph.steps import outcome
+from ..graph.steps import Step, outcome
 from ..ops import take
-from .gate import guard, merge_gate
-from .scorers import PairScorer, ScorerContext, run_scorer
+from .distance_scorer import DistanceScorer
+from .gate import merge_gate
+from .scorers import context_of, run_scorer
+from .straight_through import edge_choices, teach_from_pooled, teach_from_unpooled
 
 
 class MergePooling(Module):
-    """Score the edges, contract those above a threshold, and average the merged nodes' features.
+    """Score the edges, contract the best, and pool the merged nodes' features.
 
-    It takes the place of PyG's `EdgePooling`. The partition is discrete, and the same in `train()`
-    and `eval()`. A round takes time and memory linear in the edges.
+    With its defaults it takes the place of PyG's `EdgePooling`: each node joins the neighbour that
+    it scores highest, in clusters of at most 8, and any loss on the output teaches the scorer. With
+    `rounds=None` it segments: it merges until no pair scores above the threshold. The partition is
+    discrete. A round takes time and memory linear in the edges.
 
     Args:
         in_channels: The width of the features, or -1 to take it from the first input.
@@ -34,18 +42,24 @@ class MergePooling(Module):
         linkage: `"all"` merges every edge above the threshold. `"best"` merges only those that
             score highest for either end, so one wrong edge rarely joins two large regions.
             `"absorb"` merges only those that score highest for their smaller end, so a sliver
-            cannot join the regions on its two sides either: use it for images and meshes.
+            cannot join the regions on its two sides either.
         rounds: How often to score and contract. With None, until nothing merges.
         threshold: A pair merges when it scores strictly above this. A sequence gives each round
-            its own, and the last one repeats.
-        gate: Scale each output row by the mean score of the edges that merged it, so that any
-            loss on the output reaches the scorer. Rows that did not merge are not scaled. In
-            `train()`, the backward pass also pushes back when that loss alone would drive the
-            layer to merge everything or nothing.
-        scorer: A module called as `scorer(x, pairs, context)`, in place of a `PairScorer`.
-        max_size: No cluster grows past this many original nodes.
+            its own, and the last one repeats. By default it is 0.5, but one round of `"absorb"` or
+            `"best"` with a `DistanceScorer` has the bound of 8 in its place. Only `merge_loss` and
+            `task_merge_loss` teach a layer where its threshold lies.
+        gate: Scale each output row by the mean score of the edges that merged it, as `EdgePooling`
+            does. Rows that did not merge are not scaled.
+        scorer: A module called as `scorer(x, pairs, context)`, in place of a `DistanceScorer`.
+        max_size: No cluster grows past this many original nodes. It replaces the bound of 8.
+        ratio: Leave ⌈ratio·nodes⌉ nodes in each graph, or as few as its components and `max_size`
+            allow. It takes the place of `threshold` and `rounds`.
+        reduce: The output row is the `"mean"`, `"sum"`, `"max"` or `"min"` of the cluster's rows.
         directed: The output has the edge (a, b) only if an input edge runs from a to b. Merging
             still treats edges as undirected.
+        dropout: In `train()`, the chance that a pair cannot merge in a round.
+        add_to_edge_score: With `gate`, this is added to the scores that scale the rows. By default
+            it is 0.5 where no threshold keeps them from 0, and otherwise 0.
 
     >>> path = torch.tensor([[0, 1, 2], [1, 2, 3]])
     >>> x, edge_index, batch, info = MergePooling(1)(torch.tensor([[0.], [1.], [8.], [9.]]), path)
@@ -56,15 +70,19 @@ class MergePooling(Module):
     def __init__(
         self,
         in_channels: int,
-        hidden_channels: int = 64,
-        linkage: Linkage = "best",
+        hidden_channels: int = 16,
+        linkage: Linkage = "absorb",
         rounds: int | None = 1,
-        threshold: float | Sequence[float] = 0.5,
-        gate: bool = True,
+        threshold: float | Sequence[float] | None = None,
+        gate: bool = False,
         scorer: Module | None = None,
         max_size: int | None = None,
         *,
+        ratio: float | None = None,
+        reduce: Reduce = "mean",
         directed: bool = False,
+        dropout: float = 0.0,
+        add_to_edge_score: float | None = None,
     ) -> None:
         super().__init__()
         self.in_channels = in_channels
@@ -73,9 +91,13 @@ class MergePooling(Module):
         self.threshold = threshold
         self.gate = gate
         self.max_size = max_size
+        self.ratio = ratio
+        self.reduce = reduce
         self.directed = directed
+        self.dropout = dropout
+        self.add_to_edge_score = add_to_edge_score
         self._settings()
-        self.scorer = PairScorer(in_channels, hidden_channels) if scorer is None else scorer
+        self.scorer = DistanceScorer(in_channels, hidden_channels) if scorer is None else scorer
 
     def reset_parameters(self) -> None:
         reset(self.scorer)
@@ -104,27 +126,40 @@ class MergePooling(Module):
             edge_weight: Edge weights [E], by default the values of an `adj_t`. They come out summed
                 as `info.edge_weight`, and do not affect what merges.
         """
-        rule, thresholds = self._settings()
         source = self._read(x, edge_index, batch, info, edge_attr, edge_weight)
-        merged, steps = rule.run(source.graph, thresholds, self.rounds)
-        partition = outcome(steps)
-        gate = None
+        graph, (merged, steps) = source.graph, self._merge(source)
+        partition, rows = outcome(steps), merged.x
+        if self.reduce != "mean":
+            rows = pool_rows(graph.x, partition.cluster, graph.size, len(rows), self.reduce)
+        choices, gate = edge_choices(self.scorer, graph), None
         if self.gate:
-            gate = merge_gate(steps, partition)
-            if self.training and gate.requires_grad and self._learns():
-                gate = guard(gate, steps, merged, thresholds[-1])
-        return source.report(merged, partition, steps, gate, directed=self.directed)
+            given, usual = self.add_to_edge_score, 0.5 if self._pools() else 0.0
+            gate = merge_gate(steps, partition, usual if given is None else given)
+        elif choices is not None:
+            rows = teach_from_pooled(
+                rows, choices, graph, partition.cluster, merged.size, self.reduce
+            )
+        merged = replace(merged, x=rows)
+        return source.report(merged, partition, steps, gate, choices, directed=self.directed)
 
     def unpool(
-        self, x: Tensor, info: MergeInfo, layers: int | None = 1
+        self,
+        x: Tensor,
+        info: MergeInfo | None = None,
+        layers: int | None = 1,
+        *,
+        unpool_info: MergeInfo | None = None,
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Undo a layer: copy each row to its cluster's nodes, less the gate, as `EdgePooling` does.
 
         Returns `(x, edge_index, batch)` for that layer's input. `layers` undoes several layers
-        that passed their `info` on; None undoes them all.
+        that passed their `info` on; None undoes them all. A loss on the result teaches their
+        scorers which neighbour's row would have served each node better. `unpool_info` is
+        `EdgePooling`'s name for `info`.
         """
         check_tensor("x", x)
-        node_sizes(check_info(info), x)
+        info = check_info(unpool_info if info is None else info)
+        node_sizes(info, x)
         check_positive("layers", layers)
         stack = info.layers()[::-1]
         if layers is not None and layers > len(stack):
@@ -132,7 +167,9 @@ class MergePooling(Module):
         for info in stack[:layers]:
             if info.gate is not None and x.is_floating_point():
                 x = (x / info.gate.view(-1, *[1] * (x.dim() - 1))).to(x.dtype)
-            x = take(x, info.cluster)
+            rows, x = x, take(x, info.cluster)
+            if info.choices is not None and x.requires_grad:
+                x = teach_from_unpooled(x, rows, info)
         return x, info.input_edge_index, info.input_batch.contiguous()
 
     @torch.compiler.disable
@@ -148,25 +185,48 @@ class MergePooling(Module):
     ) -> Hierarchy:
         """Merge to the end, and return every merge, to be cut at any level.
 
-        It takes the arguments of `forward`. Rounds run as with `rounds=None`, and then at ever
-        lower thresholds, until no pair is left that `max_size` allows.
+        It takes the arguments of `forward`. Rounds run as with `rounds=None` and no `ratio`, and
+        then at ever lower thresholds, until no pair is left that `max_size` allows.
         """
         source = self._read(x, edge_index, batch, info, edge_attr, edge_weight)
         return Hierarchy.build(source, *self._settings())
 
-    def _settings(self) -> tuple[Agglomeration, list[float]]:
+    def _merge(self, source: SparseInput) -> tuple[Graph, list[Step]]:
+        rule, thresholds = self._settings()
+        if self.training and self.dropout > 0:
+            rule = replace(rule, dropout=self.dropout)
+        if self.ratio is not None:
+            return run_to_ratio(rule, source.graph, source.batch, self.ratio)
+        if self._pools():
+            rule = replace(rule, max_members=None if self.max_size else MEMBERS)
+            thresholds = [ANY_SCORE]
+        return run_rounds(rule, source.graph, thresholds, self.rounds)
+
+    def _pools(self) -> bool:
+        """Whether there is no threshold. With no labels, distances drift to one side of any."""
+        plain = self.threshold is None and self.rounds == 1 and self.linkage != "all"
+        return self.ratio is not None or (plain and isinstance(self.scorer, DistanceScorer))
+
+    def _settings(self) -> tuple[Rule, list[float]]:
         """Check the attributes, which users may change between calls."""
         if self.linkage not in get_args(Linkage):
             raise ValueError(f"`linkage` must be one of {get_args(Linkage)}, not {self.linkage!r}")
         check_positive("rounds", self.rounds)
         check_positive("max_size", self.max_size)
-        thresholds = [check_threshold(t) for t in np.ravel(self.threshold)]
+        check_reduce(self.reduce)
+        if self.ratio is not None and not 0 < self.ratio <= 1:
+            raise ValueError(f"`ratio` must be above 0 and at most 1, not {self.ratio}")
+        if self.ratio is not None and self.threshold is not None:
+            raise ValueError("give `ratio` or `threshold`, not both")
+        if not 0 <= self.dropout <= 1:
+            raise ValueError(f"`dropout` must be between 0 and 1, not {self.dropout}")
+        if not 0 <= (self.add_to_edge_score or 0) < np.inf:
+            raise ValueError(f"`add_to_edge_score` must be 0 or more, not {self.add_to_edge_score}")
+        given = [0.5] if self.threshold is None else np.ravel(self.threshold)
+        thresholds = [check_threshold(t) for t in given]
         if not 1 <= len(thresholds) <= (self.rounds or len(thresholds)):
             raise ValueError(f"`threshold` has {len(thresholds)} values for rounds={self.rounds}")
-        return Agglomeration(self._score, self.linkage, self.max_size), thresholds
-
-    def _learns(self) -> bool:
-        return any(weight.requires_grad for weight in self.scorer.parameters())
+        return Rule(self._score, self.linkage, self.max_size), thresholds
 
     def _read(self, x: Tensor, *rest: Any) -> SparseInput:
         source = SparseInput.read(x, *rest)
@@ -174,16 +234,15 @@ class MergePooling(Module):
             check_channels("x", x.size(1), self.in_channels)
         return source
 
-    def _score(self, graph: Graph) -> Tensor:
-        dtype = graph.x.dtype
-        context = ScorerContext(
-            lambda: graph.size.to(dtype), lambda: graph.edge_size.to(dtype), graph.edge_attr
-        )
-        return run_scorer(self.scorer, graph.x, graph.pairs, context)
+    def _score(self, graph: Graph) -> Scores:
+        context = context_of(graph)
+        score = run_scorer(self.scorer, graph.x, graph.pairs, context)
+        distance, stretch = context._distance or (None, None)
+        plain = type(self.scorer) is DistanceScorer and stretch is None
+        return Scores(score, context._was_read, distance if plain else None)
 
     def extra_repr(self) -> str:
-        return (
-            f"{self.in_channels}, linkage={self.linkage!r}, rounds={self.rounds}, "
-            f"threshold={self.threshold}, gate={self.gate}, max_size={self.max_size}, "
-            f"directed={self.directed}"
-        )
+        always = "linkage", "rounds", "threshold", "reduce"
+        if_set = "ratio", "max_size", "gate", "directed", "dropout", "add_to_edge_score"
+        names = *always, *(name for name in if_set if getattr(self, name))
+        return ", ".join([str(self.in_channels), *(f"{k}={getattr(self, k)!r}" for k in names)])

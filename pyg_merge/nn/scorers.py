@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.func import functional_call
 from torch.nn import Module
 from torch.nn.parameter import UninitializedParameter
 from torch_geometric.nn import Linear
@@ -19,6 +20,7 @@ from ..graph.checks import (
     full_precision,
     widen,
 )
+from ..graph.graph import Graph
 
 _INITIAL_LOGIT = 1.0
 
@@ -29,31 +31,67 @@ class ScorerContext:
     def __init__(
         self, size: Callable[[], Tensor], edge_size: Callable[[], Tensor], edge_attr: Tensor | None
     ) -> None:
-        self._size, self._edge_size = size, edge_size
-        self.edge_attr = edge_attr
-        """The mean features of the original edges behind each pair, or None."""
+        self._size, self._edge_size, self._edge_attr = size, edge_size, edge_attr
         # The `x` and `pairs` that a layer vouches for.
         self._checked: tuple[Tensor, Tensor] | None = None
+        # The rounds make up for what a scorer does not read.
+        self._was_read = False
+        # A `DistanceScorer` leaves here the distances behind its scores, and their stretch.
+        self._distance: tuple[Tensor, Tensor | None] | None = None
+        # Whether the gradient will come from comparing neighbours, which says nothing of scale.
+        self._compares = False
 
     @property
     def size(self) -> Tensor:
         """The number of original nodes in each node, as floats."""
+        self._was_read = True
         return self._size()
 
     @property
     def edge_size(self) -> Tensor:
         """The number of original edges behind each pair, as floats."""
+        self._was_read = True
         return self._edge_size()
 
+    @property
+    def edge_attr(self) -> Tensor | None:
+        """The mean features of the original edges behind each pair, or None."""
+        self._was_read |= self._edge_attr is not None
+        return self._edge_attr
 
-class _FusedScorer(Module):
-    """A perceptron that one fused primitive runs, in the precision of the features."""
 
-    def __init__(self, in_channels: int, first_channels: int, *hidden_channels: int) -> None:
+class FusedScorer(Module):
+    """A scorer that one primitive runs, in the precision of the features."""
+
+    def __init__(self, in_channels: int, hidden_channels: int) -> None:
         super().__init__()
         if in_channels != -1:
             check_positive("in_channels", in_channels or 0)
-        check_positive("hidden_channels", hidden_channels[0] or 0)
+        check_positive("hidden_channels", hidden_channels or 0)
+
+    def _read(
+        self, x: Tensor, pairs: Tensor, context: ScorerContext | None
+    ) -> tuple[Tensor, Tensor]:
+        """Check what does not come straight from a layer, since the kernels trust their indices."""
+        checked = getattr(context, "_checked", None)
+        if checked is not None and checked[0] is x and checked[1] is pairs:
+            return x, pairs
+        check_features(x, 2)
+        return widen(x), as_indices("pairs", pairs, len(x), x.device)
+
+
+def weights_of(lin: Linear, x: Tensor) -> list[Tensor]:
+    """A layer's weight, and its bias if it has one, in the precision of `x`."""
+    if lin._forward_pre_hooks:  # pruning and spectral_norm set the weight in one
+        lin(next(lin.parameters()).new_zeros(0, lin.weight.size(1)))
+    return [
+        p if p.dtype == x.dtype else p.to(x.dtype) for p in (lin.weight, lin.bias) if p is not None
+    ]
+
+
+class _Perceptron(FusedScorer):
+    def __init__(self, in_channels: int, first_channels: int, *hidden_channels: int) -> None:
+        super().__init__(in_channels, hidden_channels[0])
         widths = (-1 if in_channels == -1 else first_channels, *hidden_channels, 1)
         self.lins: Any = torch.nn.ModuleList(map(Linear, widths[:-1], widths[1:]))
         self.reset_parameters()
@@ -66,34 +104,20 @@ class _FusedScorer(Module):
             self.lins[-1].weight *= 0.1
             self.lins[-1].bias.fill_(_INITIAL_LOGIT)
 
-    def _read(
-        self, x: Tensor, pairs: Tensor, context: ScorerContext | None
-    ) -> tuple[Tensor, Tensor]:
-        """Check what does not come straight from a layer, since the kernels trust their indices."""
-        checked = getattr(context, "_checked", None)
-        if checked is not None and checked[0] is x and checked[1] is pairs:
-            return x, pairs
-        check_features(x, 2)
-        return widen(x), as_indices("pairs", pairs, len(x), x.device)
-
     def _weights(self, x: Tensor, first_channels: int) -> list[Tensor]:
         first = self.lins[0]
         check_tensor("x", x, first.bias.device)
         if isinstance(first.weight, UninitializedParameter):
             first(first.bias.new_zeros(0, first_channels))
             self.reset_parameters()
-        weights: list[Tensor] = []
-        for lin in self.lins:
-            if lin._forward_pre_hooks:  # pruning and spectral_norm set the weight in one
-                lin(lin.bias.new_zeros(0, lin.weight.size(1)))
-            weights += lin.weight, lin.bias
-        return [p if p.dtype == x.dtype else p.to(x.dtype) for p in weights]
+        return [weight for lin in self.lins for weight in weights_of(lin, x)]
 
 
-class PairScorer(_FusedScorer):
-    """The paper's scorer and the default: sigmoid(W₁ relu(W₀[xᵢ|xⱼ] + b₀) + b₁), in both orders.
+class PairScorer(_Perceptron):
+    """The paper's scorer: sigmoid(W₁ relu(W₀[xᵢ|xⱼ] + b₀) + b₁), averaged over both orders.
 
-    Each node is projected once, and no [edges, hidden] tensor is formed in either pass.
+    It is the default of `DenseMergeConv`. Each node is projected once, and no [edges, hidden]
+    tensor is formed in either pass.
 
     Args:
         in_channels: The width of the features, or -1 to take it from the first input.
@@ -121,7 +145,7 @@ class PairScorer(_FusedScorer):
         return ops.pair_scores(x, pairs, weights)
 
 
-class BoundaryScorer(_FusedScorer):
+class BoundaryScorer(_Perceptron):
     """A scorer for regions: it reads what differs across a boundary and what lies along it.
 
     A perceptron with two hidden layers reads |xᵢ − xⱼ|, the mean edge features, and the logarithms
@@ -161,21 +185,35 @@ class BoundaryScorer(_FusedScorer):
         return ops.boundary_scores(x, pairs, size, edge_size, edge_attr.to(x), weights)
 
 
-def run_scorer(scorer: Module, x: Tensor, pairs: Tensor, context: ScorerContext) -> Tensor:
-    """Call a scorer in the precision of `x`, which is float32 or better, and check the shape."""
-    context._checked, narrow = (x, pairs), {}
-    if not isinstance(scorer, _FusedScorer):
-        for name, tensor in (*scorer.named_parameters(), *scorer.named_buffers()):
-            if tensor.dtype in (torch.float16, torch.bfloat16):
-                narrow[name] = tensor.to(x.dtype)
+def context_of(graph: Graph) -> ScorerContext:
+    dtype = graph.x.dtype
+    return ScorerContext(
+        lambda: graph.size.to(dtype), lambda: graph.edge_size.to(dtype), graph.edge_attr
+    )
+
+
+def run_scorer(
+    scorer: Module,
+    x: Tensor,
+    pairs: Tensor,
+    context: ScorerContext,
+    state: dict[str, Tensor] | None = None,
+) -> Tensor:
+    """Call a scorer in the precision of `x`, which is float32 or better, and check the shape.
+
+    `state` stands in for the parameters and buffers of those names.
+    """
+    context._checked, swapped = (x, pairs), state or {}
+    if not isinstance(scorer, FusedScorer):
+        own = dict((*scorer.named_parameters(), *scorer.named_buffers())) | swapped
+        narrow = {k: v for k, v in own.items() if v.dtype in (torch.float16, torch.bfloat16)}
+        swapped = swapped | {name: tensor.to(x.dtype) for name, tensor in narrow.items()}
     with full_precision(x):
         arguments = (x, pairs, context)
-        score = (
-            torch.func.functional_call(scorer, narrow, arguments) if narrow else scorer(*arguments)
-        )
-    if narrow and scorer.training:  # BatchNorm, say, has updated the wide copies of its buffers
+        score = functional_call(scorer, swapped, arguments) if swapped else scorer(*arguments)
+    if swapped and state is None and scorer.training:  # BatchNorm, say, has updated wide copies
         for name, buffer in scorer.named_buffers():
-            buffer.copy_(narrow.get(name, buffer))
+            buffer.copy_(swapped.get(name, buffer))
     check_tensor("the scorer's result", score, x.device)
     if score.dim() != 1 or score.size(0) != pairs.size(1):
         raise ValueError(

@@ -179,14 +179,15 @@ class SparseSequential(_Stack):
         batch: Tensor | None = None,
         info: MergeInfo | None = None,
         edge_attr: Tensor | None = None,
+        edge_weight: Tensor | None = None,
     ) -> SparseState:
         """The state after the last layer. The arguments are those of `MergePooling`."""
         check_features(x, 2)
-        merged = False
+        merged, edge_data = False, (edge_attr, edge_weight)
         for layer in self.layers:
             if isinstance(layer, MergePooling):
-                x, edge_index, batch, info = layer(x, edge_index, batch, info, edge_attr)
-                merged, edge_attr = True, None
+                x, edge_index, batch, info = layer(x, edge_index, batch, info, *edge_data)
+                merged, edge_data = True, (None, None)
             elif isinstance(layer, SparseConv) and info is None:
                 x = layer(x, _simple_edges(edge_index, x))
             elif isinstance(layer, SAGEAggregate | SparseConv):
@@ -195,9 +196,8 @@ class SparseSequential(_Stack):
                 x = self._on_rows(layer, x, batch)
         if merged and batch is not None and info is not None:
             return SparseState(x, edge_index, batch, info)
-        return contract(
-            x, edge_index, torch.arange(len(x), device=x.device), batch, info, edge_attr
-        )
+        alone = torch.arange(len(x), device=x.device)
+        return contract(x, edge_index, alone, batch, info, *edge_data)
 
 
 def is_dense(model: Module) -> bool:

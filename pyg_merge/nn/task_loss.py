@@ -82,7 +82,6 @@ def task_merge_loss(
                     joint = cost(take(rows, u).lerp_(take(rows, v), share[:, None])) * joint_size
                     gain[chunk] = take(total, u) + take(total, v) - joint
                 terms.append((step.score, (gain > 0).to(gain.dtype), gain.abs()))
-                step.losses.add("task_merge_loss")
             if layer is not info:
                 start = start.merge(layer.partition)
     return weighted_cross_entropy(terms)

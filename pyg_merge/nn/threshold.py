@@ -50,10 +50,10 @@ def choose_threshold(
         metric: As in `partition_score`.
     """
     model = (to_sparse(model) if is_dense(model) else copy.deepcopy(model)).eval()
-    merges = [module for module in model.modules() if isinstance(module, MergePooling)]
+    merges = [m for m in model.modules() if isinstance(m, MergePooling) and m.ratio is None]
     batches = [data] if isinstance(data, Data) else list(data)
     if not merges or len(thresholds) == 0:
-        raise ValueError("`model` must hold a merge, and `thresholds` a candidate")
+        raise ValueError("`model` must hold a merge with no `ratio`, and `thresholds` a candidate")
     scores = {}
     for threshold in sorted(map(check_threshold, thresholds)):
         for merge in merges:

@@ -17,6 +17,7 @@ from ..graph.checks import check_tensor
 from ..graph.info import MergeInfo, SparseState
 from .attribute_kinds import Kind, attribute_kinds, row_dim
 from .attribute_pooling import pool_edges, pool_nodes
+from .distance_scorer import DistanceScorer
 from .sequential import is_dense
 
 _REPLACED = {
@@ -78,7 +79,11 @@ class Coarsen(BaseTransform):
 
     @torch.no_grad()
     def forward(self, data: Data) -> Data:
-        x, edge_index, batch, info = run_on(self.model.to(features_of(data).device), data)
+        fresh = any(
+            isinstance(m, DistanceScorer) and not m.measured[0] for m in self.model.modules()
+        )
+        model = copy.deepcopy(self.model) if fresh else self.model  # each graph sets its own unit
+        x, edge_index, batch, info = run_on(model.to(features_of(data).device), data)
         out = Data(x=x, edge_index=edge_index, edge_attr=info.edge_attr)
         out.update(self._pool_attributes(data, info))
         out.node_size, out.edge_size, out.label_index = info.size, info.edge_size, info.labels

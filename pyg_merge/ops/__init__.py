@@ -10,11 +10,12 @@ edge once, with the smaller node first, in sorted order.
 
 from .dense import closure, max_times
 from .dispatch import primitive
+from .distances import distance_scores, euclidean
 from .entropy import region_entropy
 from .linear import linear_relu, row_mean
 from .matrices import dense_pairs, raise_equality, symmetrize
 from .means import neighbor_mean, segment_mean
-from .reference import edges, forests, vectors
+from .reference import choices, edges, forests, selection, vectors
 from .reference.chunks import chunks
 from .reference.entropy import EPSILON, region_pairs
 from .reference.pages import ones
@@ -24,11 +25,13 @@ undirected = primitive(edges.undirected)
 directed = primitive(edges.directed)
 quotient = primitive(edges.quotient)
 overlap = primitive(edges.overlap)
-select_edges = primitive(forests.select_edges)
+select_edges = primitive(selection.select_edges)
 components = primitive(forests.components)
 spanning_forest = primitive(forests.spanning_forest)
 dendrogram = primitive(forests.dendrogram)
-ranking = primitive(forests.ranking)
+ranking = primitive(selection.ranking)
+join_effects = primitive(choices.join_effects)
+softmax_gradient = primitive(choices.softmax_gradient)
 take = primitive(vectors.take)
 where = primitive(vectors.where)
 
@@ -41,6 +44,9 @@ __all__ = [
     "dendrogram",
     "dense_pairs",
     "directed",
+    "distance_scores",
+    "euclidean",
+    "join_effects",
     "linear_relu",
     "max_times",
     "neighbor_mean",
@@ -55,6 +61,7 @@ __all__ = [
     "row_mean",
     "segment_mean",
     "select_edges",
+    "softmax_gradient",
     "spanning_forest",
     "symmetrize",
     "take",

@@ -51,7 +51,8 @@ def operator(
             return output
 
         def flat_backward(ctx: Any, *grads: Tensor | None) -> tuple[Any, ...]:
-            return None, *_flatten(backward(ctx, *grads))
+            found = None, *_flatten(backward(ctx, *grads))
+            return *found, *[None] * (len(ctx.needs_input_grad) - len(found))
 
         registered.register_autograd(backward, setup_context=setup)
         rules = {"forward": staticmethod(forward), "backward": staticmethod(flat_backward)}

@@ -15,10 +15,10 @@ def test_the_benchmarks_report_every_case(device, tmp_path):
     gpu.main([*sizes.split(), "--device", str(device), "--out", str(tmp_path / "rows.json")])
     rows = json.loads((tmp_path / "rows.json").read_text())["rows"]
     cases = {row["case"] for row in rows}
-    assert len(cases) == (12 if device.type == "cuda" else 10)
+    assert len(cases) == (13 if device.type == "cuda" else 11)
     for form in ("ours", "plain PyTorch"):
         assert {row["case"] for row in rows if row["form"] == form} == cases
-    (segments,) = {row["segments"] for row in rows if "segments" in row}
+    (segments,) = {row["segments"] for row in rows if row["case"].startswith("Inference")}
     assert 1 <= segments < 36
 
 

@@ -6,9 +6,18 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from pyg_merge.ops.reference import dense, edges, forests, matrices, means, scores
+from pyg_merge.ops.reference import (
+    dense,
+    distances,
+    edges,
+    forests,
+    matrices,
+    means,
+    scores,
+    selection,
+)
 from tests.cuda.graphs import GRAPHS
-from tests.support import path, random_pairs
+from tests.support import distance_inputs, path, random_pairs
 
 
 def scorer_inputs(device, nodes, count, channels, hidden):
@@ -30,7 +39,7 @@ def assert_same(forms, reference, *args, **tolerance):
 
 
 def test_forms_have_the_signatures_of_their_references(forms):
-    modules = dense, edges, forests, matrices, means, scores
+    modules = dense, distances, edges, forests, matrices, means, scores, selection
     references = {name: form for module in modules for name, form in vars(module).items()}
     for name in forms.__all__:
         assert inspect.signature(getattr(forms, name)) == inspect.signature(references[name])
@@ -73,6 +82,26 @@ def test_a_nan_weight_reaches_the_scores(forms, device):
     assert forms.pair_scores(x, pairs, weights).isnan().all()
 
 
+@pytest.mark.parametrize("sizes", [(0, 0, 3, 5), (1, 1, 1, 1), (67, 71, 19, 67), (9, 64, 40, 32)])
+@pytest.mark.parametrize("full", [False, True])
+def test_distance_scores_and_every_gradient(forms, device, sizes, full):
+    x, pairs, size, stretch, *rest = distance_inputs(*sizes, device=device)
+    given = x, pairs, size, stretch if full else None
+    _, *saved = assert_same(forms, distances.distance_scores, *given, *rest, rtol=1e-4, atol=1e-6)
+    grad, other = torch.randn(2, pairs.size(1), device=device)
+    for grads in ((grad, other if full else None), (None, other)):
+        arguments = *given, *saved, *grads, full, *rest
+        assert_same(forms, distances.distance_gradients, *arguments, rtol=1e-3, atol=1e-4)
+
+
+def test_equal_pairs_have_equal_distances(forms, device):
+    if device.type == "cpu":
+        pytest.skip("the interpreter's `dot` rounds a row by its position")
+    rows, _, size, _, *rest = distance_inputs(2, 0, 19, 35, device=device)
+    arguments = rows.repeat(137, 1), path(274, device), size.repeat(137), None, *rest
+    assert len(forms.distance_scores(*arguments)[0].unique()) == 1
+
+
 @pytest.mark.parametrize("by_smaller", [False, True])
 @pytest.mark.parametrize("threshold", [-1.0, 0.0, 0.6, 1.0])
 @pytest.mark.parametrize("count", [0, 1, 601])
@@ -80,8 +109,10 @@ def test_select_edges(forms, device, count, threshold, by_smaller):
     levels = torch.tensor([-torch.inf, -0.0, 0, 1e-30, 0.6, 0.7, 0.9, 1], device=device)
     score = levels[torch.randint(len(levels), (count,), device=device)]
     size = torch.randint(1, 4, (401,), device=device)
-    arguments = score, torch.randint(401, (2, count), device=device), size, threshold, by_smaller
-    assert_close(forms.select_edges(*arguments), forests.select_edges(*arguments))
+    x = torch.randint(-1, 2, (401, 11), device=device) * (size[:, None] - 1) / 3
+    pairs, size = torch.randint(401, (2, count), device=device), size if by_smaller else None
+    for abstain in (False, True):
+        assert_same(forms, selection.select_edges, score, pairs, x, size, threshold, abstain)
 
 
 @pytest.mark.parametrize("graph", GRAPHS)

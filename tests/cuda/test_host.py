@@ -13,7 +13,7 @@ from tests.support import path
 
 PRODUCTS = {"mm", "bmm", "mv", "dot", "addmm", "addmm_", "addmv", "baddbmm"}
 # From the documentation of `torch.use_deterministic_algorithms`.
-NEVER_DETERMINISTIC = {"put", "put_", "histc", "median", "nll_loss_forward", "nll_loss2d_forward"}
+NEVER_DETERMINISTIC = {"put", "put_", "histc", "nll_loss_forward", "nll_loss2d_forward"}
 
 
 def refused_by_cuda(call):
@@ -21,6 +21,8 @@ def refused_by_cuda(call):
     floats = any(tensor.is_floating_point() for tensor in call.inputs)
     if call.name in PRODUCTS:
         return not floats
+    if call.name == "median":
+        return len(call.outputs) > 1  # with indices
     return call.name in NEVER_DETERMINISTIC or (floats and call.name in ("cumsum", "bincount"))
 
 
@@ -70,7 +72,7 @@ def test_a_segmenter_exports_only_its_result(use, device):
     assert not [call.name for call in calls if refused_by_cuda(call)]
 
 
-@pytest.mark.parametrize("scorer", [pm.PairScorer, pm.BoundaryScorer])
+@pytest.mark.parametrize("scorer", [pm.DistanceScorer, pm.PairScorer, pm.BoundaryScorer])
 def test_scores_use_no_product_that_tf32_could_reach(use, device, scorer):
     use("reference")
     pool = pm.MergePooling(3, scorer=scorer(3)).to(device)
@@ -96,6 +98,7 @@ def test_a_round_waits_a_few_times(gpu_backend, device, linkage):
     n, most = {"reference": (2**14, 7), "triton": (2**7, 2)}[gpu_backend]
     x, pairs = torch.randn(n, 3, device=device), path(n, device)
     pool = pm.MergePooling(3, 7, linkage, rounds=None).to(device)
+    pool(10 * x, pairs)  # the first call also measures the units
     with trace() as calls:
         info = pool(x, pairs).info
     assert len(info.size) == 1

@@ -43,16 +43,18 @@ def test_deterministic_mode_repeats_with_no_float_atomics(use, launches, determi
     run = sparse_training(device)
     assert_close(run(), run(), rtol=0, atol=0)
     kernels = {function.__name__ for function, _, _ in launches}
-    assert {"_forward", "_unite"} <= kernels
-    assert not {"_backward", "_add_rows"} & kernels
+    assert {"_score", "_unite"} <= kernels
+    assert not {"_pull", "_add_rows"} & kernels
 
 
 @pytest.mark.parametrize("autocast", [False, True], ids=["bfloat16", "autocast"])
 def test_low_precision_merges_as_float32_does(gpu_backend, device, autocast):
     x = image(device)[0].detach().bfloat16().requires_grad_()
-    pool = pm.MergePooling(CHANNELS, 7).to(device, torch.bfloat16).float()
+    pool = pm.MergePooling(CHANNELS, 7).to(device)
     conv = pm.DenseMergeConv(CHANNELS, scorer=pool.scorer)
     pairs, adj = pm.grid_pairs(SHAPE, device=device), pm.grid_adjacency(SHAPE, device=device)
+    pool(x, pairs)  # its units must be rounded too
+    pool.bfloat16().float()
     labels, eq = pool(x.float(), pairs).info.labels, conv(x.float(), adj).eq
     pool.to(torch.float32 if autocast else torch.bfloat16)
     with torch.autocast(device.type, torch.bfloat16, enabled=autocast):

@@ -69,6 +69,19 @@ def sparse_training(device):
     return run
 
 
+def pooling_by_ratio(device):
+    x, y = image(device)
+    pool = pm.MergePooling(CHANNELS, 7, ratio=0.3, reduce="sum").to(device)
+
+    def run():
+        pairs = torch.cat([pm.grid_pairs((1, 5), device=device) + k for k in (0, 5, 10)], dim=1)
+        out, _, batch, info = pool(x, pairs, torch.arange(NODES, device=device) // 5)
+        loss = (pool.unpool(out, info)[0] * y[:, None]).mean()
+        return [out, batch, info.labels, *gradients(loss, x, pool)]
+
+    return run
+
+
 def directed_edge_data(device):
     x, y = image(device)
     edge_index = pm.grid_edge_index(SHAPE, device=device)[:, 5:]
@@ -115,6 +128,7 @@ WORKLOADS = [
     dense_training,
     paper_training,
     sparse_training,
+    pooling_by_ratio,
     directed_edge_data,
     conversion,
     hierarchy,

@@ -126,7 +126,7 @@ def test_relative_positions_keep_their_direction(device):
 def test_scorers_get_the_mean_of_both_directions(directed, device):
     seen, scorer = [], EdgeValue()
     scorer.register_forward_hook(lambda module, inputs, score: seen.append(score.tolist()))
-    pool = MergePooling(1, scorer=scorer, threshold=0.9, rounds=1, gate=False, directed=directed)
+    pool = MergePooling(1, scorer=scorer, threshold=0.9, rounds=1, directed=directed)
     x, edge_index = torch.zeros(3, 1, device=device), torch.tensor([[0, 1, 2], [1, 0, 1]])
     pool(*pool(x, edge_index.to(device), edge_attr=x.new_tensor([0, 1, 0.25])))
     assert seen == [[0.5, 0.25]] * 2

@@ -36,7 +36,7 @@ def snowball_graph(seed, shape, device):
 @given(seeds, st.sampled_from([(1, 200), (2, 100), (16, 16)]), st.sampled_from([None, 9, 30]))
 def test_windows_change_nothing(device, rule, seed, shape, limit):
     x, pairs = snowball_graph(seed, shape, device)
-    pool = MergePooling(2, scorer=Snowball(), rounds=limit, threshold=0.87, **rule)
+    pool = MergePooling(2, scorer=Snowball(), rounds=limit, threshold=0.87, gate=True, **rule)
 
     def results():
         out, edge_index, _, info = pool(x, pairs, edge_attr=torch.arange(pairs.size(1)).to(x))
@@ -89,5 +89,6 @@ def test_a_million_nodes_merge_in_one_round(kind, device):
         edges[0] = 0
     score = torch.linspace(0.6, 0.6 if kind == "flat path" else 0.9, n - 1, device=device)
     x = torch.arange(float(n), device=device)[:, None]
-    out = MergePooling(1, scorer=EdgeValue(), gate=False)(x, edges, edge_attr=score)
+    x = x * 0 + 500_000 if kind == "flat path" else x  # only ties between equal rows all merge
+    out = MergePooling(1, scorer=EdgeValue())(x, edges, edge_attr=score)
     assert (out.x.tolist(), out.info.size.tolist()) == ([[500_000]], [n])

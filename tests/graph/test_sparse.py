@@ -48,7 +48,7 @@ def test_sparsify_closes_eq_and_feeds_the_sparse_layers(device):
     mask[1] = False
     eq = adj / (1 + torch.cdist(x, x, p=1))
     state = sparsify(x, adj, eq, mask, threshold=0.2)
-    pool = MergePooling(4, linkage="all", threshold=0.2, gate=False, scorer=Closeness())
+    pool = MergePooling(4, linkage="all", threshold=0.2, scorer=Closeness())
     expected = pool(x[mask], *to_edges(adj, mask))
     assert len(expected.x) < mask.sum()
     assert_close(state[:3], expected[:3])

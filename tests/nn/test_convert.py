@@ -10,6 +10,7 @@ from pyg_merge import (
     BoundaryScorer,
     DenseMergeConv,
     DenseSAGEAggregate,
+    DistanceScorer,
     MergePooling,
     MergeSequential,
     SparseSequential,
@@ -21,6 +22,7 @@ from tests.support import Closeness, random_dense, scramble, seeds, to_edges
 LAYERS = {
     "merge": lambda t: DenseMergeConv(4, 8, threshold=t),
     "boundary": lambda t: DenseMergeConv(4, threshold=t, scorer=BoundaryScorer(4, 0, 8)),
+    "distance": lambda t: DenseMergeConv(4, threshold=t, scorer=DistanceScorer(4, 8)),
     "user": lambda t: DenseMergeConv(4, threshold=t, scorer=Closeness()),
     "aggregate": lambda t: DenseSAGEAggregate(4, 4),
     "sage": lambda t: gnn.DenseSAGEConv(4, 4, normalize=t > 0.5),
@@ -42,8 +44,8 @@ def test_a_converted_stack_equals_the_thresholded_one(device, seed, names, thres
     model = scramble(MergeSequential(*(LAYERS[name](threshold) for name in names)), 2).to(device)
     model.eval()
     with torch.no_grad():
-        actual = to_sparse(model, threshold)(x[mask], *to_edges(adj, mask))
         dense = model(x, adj, mask)
+        actual = to_sparse(model)(x[mask], *to_edges(adj, mask))
     scores = [step.score for layer in actual.info.layers() for step in layer.steps]
     assume(0 < threshold < 1 or all((s > 0).all() for s in scores))
     assume(not 0 < threshold < 0.9 or all(((s - threshold).abs() > 1e-5).all() for s in scores))
@@ -63,7 +65,28 @@ def test_a_paper_layer_is_closed_fully(device, seed):
     x, adj, mask = random_dense(seed, device=device)
     conv = DenseMergeConv(4, coalesce="paper", scorer=Closeness())
     expected = sparsify(*conv(x, adj, mask), mask, 0.25).info.labels
-    assert torch.equal(to_sparse(conv, 0.25)(x[mask], *to_edges(adj, mask)).info.labels, expected)
+    assert torch.equal(
+        to_sparse(conv, 0.25, "all")(x[mask], *to_edges(adj, mask)).info.labels, expected
+    )
+
+
+@pytest.mark.parametrize(
+    ("own", "given", "expected"),
+    [
+        (None, {}, (0.5, "absorb", None)),
+        (None, {"threshold": 0.7}, (0.7, "absorb", None)),
+        (None, {"linkage": "best"}, (0.5, "best", None)),
+        (None, {"linkage": "all"}, (0.5, "all", 1)),
+        (None, {"linkage": "all", "rounds": None}, (0.5, "all", None)),
+        (None, {"rounds": 2}, (0.5, "absorb", 2)),
+        (0.0, {}, (0.0, "all", 1)),
+        (0.8, {"threshold": 0.6}, (0.6, "all", 1)),
+        (0.8, {"linkage": "absorb"}, (0.8, "absorb", None)),
+    ],
+)
+def test_each_omitted_setting_takes_its_default(own, given, expected):
+    pool = to_sparse(DenseMergeConv(4, threshold=own), **given)
+    assert (pool.threshold, pool.linkage, pool.rounds) == expected
 
 
 def test_a_lone_sage_conv_reads_directions_and_loops_as_the_dense_one_does(device):
@@ -115,8 +138,8 @@ def test_lazy_and_mixed_stacks_are_refused():
         MergeSequential(MergePooling(4))
     with pytest.raises(TypeError, match="to_sparse"):
         SparseSequential(DenseMergeConv(4))
-    with pytest.raises(TypeError, match="cannot hold DenseGCNConv"):
-        MergeSequential(gnn.DenseGCNConv(4, 4))
+    with pytest.raises(TypeError, match="cannot hold GCNConv"):
+        MergeSequential(gnn.GCNConv(4, 4))
 
 
 def test_a_slice_of_a_stack_is_a_stack(device):

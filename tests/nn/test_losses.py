@@ -9,16 +9,24 @@ from hypothesis import strategies as st
 from torch.nn.functional import cross_entropy
 from torch.testing import assert_close
 
-from pyg_merge import MergePooling, contract, equality_loss, merge_loss, task_merge_loss
+from pyg_merge import (
+    DistanceScorer,
+    MergePooling,
+    contract,
+    equality_loss,
+    merge_loss,
+    task_merge_loss,
+)
 from tests.support import (
     EdgeValue,
     components,
-    merge_by_loops,
-    pair_score,
     path,
     random_dense,
     random_graph,
+    rounds_by_loops,
+    scorers,
     scramble,
+    scrambled_pool,
     seeds,
     to_edges,
 )
@@ -35,16 +43,6 @@ def regions_by_loops(y, edge_index):
 
 def entropy(score, target):
     return -target * math.log(score + 1e-7) - (1 - target) * math.log(1 - score + 1e-7)
-
-
-def scored_edges(pool, x, edge_index, rounds):
-    """Every edge of every round: its score and the original nodes on each side."""
-    score = partial(pair_score, pool.scorer)
-    for labels in merge_by_loops(x, edge_index, score, rounds=rounds)[:-1]:
-        for a, b in {(labels[u], labels[v]) for u, v in edge_index.T.tolist()}:
-            if a < b:
-                sides = [[i for i, label in enumerate(labels) if label == c] for c in (a, b)]
-                yield score(*(x[side].mean(0) for side in sides)).item(), *sides
 
 
 @given(seeds)
@@ -64,13 +62,13 @@ def test_equality_loss_equals_plain_loops(device, seed):
     assert torch.autograd.grad(loss, eq)[0].isfinite().all()
 
 
-@given(seeds, st.integers(1, 3), st.sampled_from([0, 0.5]), st.sampled_from([-1, 0]))
-def test_merge_loss_equals_plain_loops(device, seed, annotators, size_power, lowest):
+@given(seeds, scorers, st.integers(1, 3), st.sampled_from([0, 0.5]), st.sampled_from([-1, 0]))
+def test_merge_loss_equals_plain_loops(device, seed, kind, annotators, size_power, lowest):
     x, edge_index = random_graph(seed, device=device)
     y = torch.randint(lowest, 3, (annotators, 20)).to(device)
-    pool = scramble(MergePooling(5, 16, rounds=3, gate=False), 2).to(device)
+    pool = scrambled_pool(kind, x := x.double(), edge_index, rounds=3)
     regions, total, mass = [regions_by_loops(ids, edge_index) for ids in y], 0, 0
-    for score, a, b in scored_edges(pool, x, edge_index, 3):
+    for score, a, b in rounds_by_loops(x, edge_index, pool.scorer, rounds=3)[1]:
         draws = [[r[i] == r[j] for i in a for j in b if r[i] and r[j]] for r in regions]
         if chances := [sum(same) / len(same) for same in draws if same]:
             weight = min(len(a), len(b)) ** size_power
@@ -82,7 +80,7 @@ def test_merge_loss_equals_plain_loops(device, seed, annotators, size_power, low
 
 def test_stacked_layers_give_one_mean_over_their_rounds(device):
     x, edge_index = random_graph(0, 60, device=device)
-    y, pool = torch.randint(3, (60,), device=device), MergePooling(5, gate=False).to(device)
+    y, pool = torch.randint(3, (60,), device=device), MergePooling(5, threshold=0.5).to(device)
     stacked = pool(*pool(*contract(x, edge_index, torch.arange(60, device=device)))).info
     pool.rounds = 2
     for loss in (partial(merge_loss, y=y), partial(task_merge_loss, x=x, y=y)):
@@ -110,8 +108,8 @@ def test_saturated_scores_and_empty_labels_keep_gradients_finite(device):
 @given(seeds, st.booleans())
 def test_task_merge_loss_equals_plain_loops(device, seed, regression):
     x, edge_index = random_graph(seed, device=device)
-    pool = scramble(MergePooling(5, 16, rounds=2, gate=False), 2).to(device)
-    head = torch.nn.Sequential(torch.nn.Tanh(), torch.nn.Linear(5, 3)).to(device)
+    pool = scrambled_pool(DistanceScorer, x := x.double(), edge_index, rounds=2)
+    head = torch.nn.Sequential(torch.nn.Tanh(), torch.nn.Linear(5, 3)).to(x)
     known = (torch.rand(20) < 0.8).to(device)
     y = (torch.randn(20, 3) if regression else torch.randint(3, (20,))).to(device)
     y[~known] = torch.nan if regression else -1
@@ -122,7 +120,8 @@ def test_task_merge_loss_equals_plain_loops(device, seed, regression):
         return sum(each(y[i]).item() for i in nodes if known[i])
 
     gains = [
-        (s, task(a) + task(b) - task(a + b)) for s, a, b in scored_edges(pool, x, edge_index, 2)
+        (s, task(a) + task(b) - task(a + b))
+        for s, a, b in rounds_by_loops(x, edge_index, pool.scorer, rounds=2)[1]
     ]
     expected = sum(abs(g) * entropy(s, g > 0) for s, g in gains) / sum(abs(g) for _, g in gains)
     loss = task_merge_loss(pool(x, edge_index).info, x, y, head)

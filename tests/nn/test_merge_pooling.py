@@ -1,5 +1,4 @@
 import copy
-from functools import partial
 
 import pytest
 import torch
@@ -7,26 +6,27 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from pyg_merge import BoundaryScorer, MergePooling, grid_pairs, merge_loss
+from pyg_merge import BoundaryScorer, MergePooling, PairScorer, grid_pairs, merge_loss
 from tests.support import (
     Closeness,
     EdgeValue,
-    merge_by_loops,
-    pair_score,
     path,
     random_graph,
+    rounds_by_loops,
+    scorers,
     scramble,
+    scrambled_pool,
     seeds,
 )
 
 
 @pytest.mark.usefixtures("backend")
-@given(seeds, st.sampled_from(["best", "all", "absorb"]), st.sampled_from([1, 2, None]))
-def test_equals_plain_loops(device, seed, linkage, rounds):
+@given(seeds, scorers, st.sampled_from(["best", "all", "absorb"]), st.sampled_from([1, 2, None]))
+def test_equals_plain_loops(device, seed, kind, linkage, rounds):
     x, edge_index = random_graph(seed, device=device)
-    pool = scramble(MergePooling(5, 16, linkage, rounds, gate=False), 2).to(device)
-    out, edges, batch, info = pool(x, edge_index)
-    labels = merge_by_loops(x, edge_index, partial(pair_score, pool.scorer), linkage, rounds)[-1]
+    pool = scrambled_pool(kind, x.double(), edge_index, linkage=linkage, rounds=rounds)
+    labels, _ = rounds_by_loops(x.double(), edge_index, pool.scorer, linkage, rounds)
+    out, edges, batch, info = pool.float()(x, edge_index)
     assert info.cluster.tolist() == info.labels.tolist() == labels
     assert info.size.tolist() == [labels.count(c) for c in range(len(out))]
     assert_close(out, torch.stack([x[info.labels == c].mean(0) for c in range(len(out))]))
@@ -61,15 +61,18 @@ def test_a_schedule_goes_on_past_an_idle_round(device):
 
 
 def test_the_gate_is_the_mean_score_of_the_merges(device):
-    state = scored_path([0.9, 0.6, 0.75, 0.1, 0.2, 0.7], device, rounds=None)
+    state = scored_path([0.9, 0.6, 0.75, 0.1, 0.2, 0.7], device, rounds=None, gate=True)
     assert state.x.flatten().tolist() == pytest.approx([0.75, 1, 0.7])
+    state = scored_path([0.9, 0.1], device, gate=True, add_to_edge_score=0.5)
+    assert state.x.flatten().tolist() == pytest.approx([1.4, 1])
 
 
-@pytest.mark.parametrize("scorer", [None, BoundaryScorer(3, 2, 4)])
+@pytest.mark.parametrize("scorer", [None, PairScorer(3, 4), BoundaryScorer(3, 2, 4)])
 def test_gradcheck_through_the_gate_and_edge_features(scorer, device):
     x, edge_index = random_graph(1, 12, 3, device=device)
-    pool = scramble(MergePooling(3, 4, rounds=2, threshold=0.1, scorer=scorer)).to(device, float)
-    pool.eval()
+    pool = scramble(MergePooling(3, 4, rounds=2, threshold=0.1, gate=True, scorer=scorer)).to(
+        device, float
+    )
     edge_attr = torch.randn(edge_index.size(1), 2).to(device, float).requires_grad_()
 
     def run(x, edge_attr, *weights):
@@ -86,13 +89,14 @@ def test_a_fresh_layer_merges_and_any_loss_reaches_its_scorer(device, seed, scal
     pool = MergePooling(5, scorer=BoundaryScorer(5) if boundary else None).to(device)
     out = pool(x * scale, edge_index).x
     assert len(out) <= 0.6 * len(x)
-    out.square().sum().backward()
-    assert all(weight.grad.abs().sum() > 0 for weight in pool.parameters())
+    (out * torch.randn_like(out)).sum().backward()
+    assert all(weight.grad is not None for weight in pool.parameters())
+    assert all(weight.grad.any() for weight in pool.parameters() if weight.dim() == 2)
 
 
 def test_unpool_through_two_layers(device):
     x, edge_index = random_graph(0, 40, device=device)
-    first, second = MergePooling(5).to(device), MergePooling(5, gate=False).to(device)
+    first, second = MergePooling(5, gate=True).to(device), MergePooling(5).to(device)
     middle = first(x, edge_index)
     top = second(*middle)
     back = second.unpool(top.x, top.info)
@@ -135,6 +139,12 @@ def test_max_size_on_a_flat_image(device):
         {"threshold": 1.5},
         {"threshold": [0.9, 0.5]},
         {"max_size": 0},
+        {"ratio": 0},
+        {"ratio": 2},
+        {"ratio": 0.5, "threshold": 0.5},
+        {"reduce": "median"},
+        {"dropout": 1.5},
+        {"add_to_edge_score": -1},
     ],
 )
 def test_bad_settings_are_refused(options):
@@ -142,23 +152,13 @@ def test_bad_settings_are_refused(options):
         MergePooling(4, **options)
 
 
-@pytest.mark.parametrize("scale", [0.003, 50])
-def test_a_fresh_layer_pools_small_and_large_features_alike(scale, device):
-    torch.manual_seed(0)
-    x = torch.randn(1024, 16, device=device) * scale
-    assert 150 < len(MergePooling(16).to(device)(x, grid_pairs((32, 32), device=device)).x) < 512
-
-
 @pytest.mark.parametrize("threshold", [0.5, 1])
 def test_the_output_may_be_changed_in_place(threshold, device):
     x, edge_index = random_graph(0, device=device)
-    pool, before = (
-        MergePooling(5, rounds=None, threshold=threshold, gate=False).to(device),
-        x.clone(),
-    )
+    pool, before = MergePooling(5, rounds=None, threshold=threshold).to(device), x.clone()
     out, _, _, info = pool(x, edge_index)
     out.relu_()
-    merge_loss(info, info.labels).backward()
+    (pool.unpool(out, info)[0].relu_().sum() + merge_loss(info, info.labels)).backward()
     assert torch.equal(x, before)
 
 

@@ -20,7 +20,7 @@ NAN = float("nan")
 
 def merge_equals(**settings):
     """A layer that merges neighbours with equal features."""
-    return MergePooling(1, scorer=Closeness(), threshold=0.9, rounds=1, gate=False, **settings)
+    return MergePooling(1, scorer=Closeness(), threshold=0.9, rounds=1, **settings)
 
 
 class ById(torch.nn.Module):

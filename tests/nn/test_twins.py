@@ -251,13 +251,14 @@ def test_twins_take_no_nodes_and_more_than_a_matrix_could(name, count, device):
     """Away from the ends of a path of equal rows, the outputs are equal too."""
     x = torch.ones(count, 4, dtype=torch.float64, device=device)
     twin, edge_index = convert(build(name, device)), path(count, device)
-    merged = MergePooling(4, threshold=1, gate=False, scorer=Closeness())(x, edge_index)
+    merged = MergePooling(4, threshold=1, scorer=Closeness())(x, edge_index)
     for out in (twin(x, edge_index), twin(merged.x, merged.edge_index, merged.info)):
         assert out.shape == (count, 4)
         assert_close(out[3:-3], out[4:-2])
 
 
 @pytest.mark.parametrize("name", ["gcn", "gin", "max", "gat"])
+@torch._dynamo.config.patch(capture_dynamic_output_shape_ops=torch.__version__ < "2.9")
 def test_a_soft_stack_compiles_whole(name, device):
     x, adj, mask = random_dense(0, device=device)
     model = MergeSequential(DenseMergeConv(4), CONVS[name]()).to(device).eval()

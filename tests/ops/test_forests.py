@@ -16,17 +16,27 @@ def some_edges(seed, n, device):
     return pairs, torch.randperm(pairs.size(1))[: pairs.size(1) * 2 // 3].to(device)
 
 
-@given(seeds, sizes, st.booleans())
-def test_select_edges_with_ties(device, seed, n, by_smaller):
+@given(seeds, sizes, st.booleans(), st.booleans())
+def test_select_edges_with_ties(device, seed, n, by_smaller, abstain):
+    """Rows are powers of 3, so only equal rows are equally far from a node."""
     pairs, _ = some_edges(seed, n, device)
-    score, size = (torch.randint(11, (pairs.size(1),)) / 10).to(device), torch.randint(1, 4, (n,))
-    best = [max(score[(pairs == node).any(0)].tolist(), default=0) for node in range(n)]
+    score, size = torch.randint(2, 6, (pairs.size(1),)) / 10, torch.randint(1, 4, (n,))
+    x, ends = 3.0 ** torch.randint(4, (n, 1)) * torch.ones(2), pairs.T.tolist()
+    rank = [(s, -abs(x[a, 0] - x[b, 0])) for s, (a, b) in zip(score.tolist(), ends, strict=True)]
+
+    def votes(node, other, edge):
+        rivals = [r for r, pair in zip(rank, ends, strict=True) if node in pair]
+        undecided = abstain and rivals.count(rank[edge]) > 1 and rank[edge][1] < 0
+        larger = by_smaller and size[node] > size[other]
+        return rank[edge] == max(rivals) and not undecided and not larger
+
     expected = [
-        round(s * 10) > 3
-        and any(s == best[a] and not (by_smaller and size[a] > size[b]) for a, b in (e, e[::-1]))
-        for s, e in zip(score.tolist(), pairs.T.tolist(), strict=True)
+        round(rank[edge][0] * 10) > 3 and bool(votes(a, b, edge) or votes(b, a, edge))
+        for edge, (a, b) in enumerate(ends)
     ]
-    assert ops.select_edges(score, pairs, size.to(device), 0.3, by_smaller).tolist() == expected
+    size = size.to(device) if by_smaller else None
+    chosen = ops.select_edges(score.to(device), pairs, x.to(device), size, 0.3, abstain)
+    assert chosen.tolist() == expected
 
 
 @given(st.lists(st.sampled_from([0.0, -0.0, 1e-30, 0.25, 0.5, 1.0])))

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 from pyg_merge import grid_pairs, ops
 from pyg_merge.ops.cpu import threads
-from pyg_merge.ops.reference import edges, forests, means, vectors
+from pyg_merge.ops.reference import edges, forests, means, selection, vectors
 from tests.fixtures import thread_count
 from tests.support import components, path
 
@@ -50,8 +50,9 @@ def test_a_round_equals_the_references(graph, device):
     assert torch.equal(ops.undirected(ops.directed(pairs, N)[0], N), pairs)
     x, size = torch.randn(N, 5, device=device), torch.randint(1, 9, (N,), device=device)
     score = torch.randint(100, pairs.shape[1:], device=device) / 100
-    both(vectors.take, score, both(forests.ranking, score))
-    both(vectors.where, chosen := both(forests.select_edges, score, pairs, size, 0.2, False))
+    both(vectors.take, score, both(selection.ranking, score))
+    both(selection.select_edges, score, pairs, x.round(), size, 0.2, True)
+    both(vectors.where, chosen := both(selection.select_edges, score, pairs, x, None, 0.2, False))
     assert ops.components(pairs, None, N)[0].tolist() == components(pairs, N)
     cluster, first = both(forests.components, pairs, chosen, N)
     both(edges.quotient, pairs, cluster, len(first), size[pairs[0]])

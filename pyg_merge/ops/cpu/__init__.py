@@ -1,7 +1,9 @@
 """Numba forms of the primitives. `..reference` documents each one."""
 
 from .boundary_scores import boundary_scores
+from .choices import join_effects, softmax_gradient
 from .closure import closure, closure_backward
+from .distances import distance_gradients, distance_scores
 from .edges import directed, overlap, undirected
 from .entropy import region_entropy, region_entropy_backward
 from .forests import components, dendrogram, spanning_forest
@@ -27,6 +29,9 @@ __all__ = [
     "dendrogram",
     "dense_pairs",
     "directed",
+    "distance_gradients",
+    "distance_scores",
+    "join_effects",
     "max_times",
     "max_times_backward",
     "neighbor_mean",
@@ -43,6 +48,7 @@ __all__ = [
     "segment_mean",
     "segment_mean_backward",
     "select_edges",
+    "softmax_gradient",
     "spanning_forest",
     "symmetrize",
     "symmetrize_backward",

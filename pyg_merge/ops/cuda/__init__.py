@@ -3,6 +3,7 @@
 from .boundary_scores import boundary_scores
 from .closure import closure, closure_backward
 from .components import components
+from .distances import distance_gradients, distance_scores
 from .edges import overlap, quotient, undirected
 from .forest import spanning_forest
 from .matrices import raise_equality, raise_equality_backward, symmetrize, symmetrize_backward
@@ -13,6 +14,7 @@ from .selection import select_edges
 
 UNORDERED = (
     closure_backward,
+    distance_gradients,
     max_times_backward,
     neighbor_mean,
     neighbor_mean_backward,
@@ -26,6 +28,8 @@ __all__ = [
     "closure",
     "closure_backward",
     "components",
+    "distance_gradients",
+    "distance_scores",
     "max_times",
     "max_times_backward",
     "neighbor_mean",

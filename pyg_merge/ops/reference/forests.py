@@ -1,30 +1,10 @@
-"""Choosing edges, and the components, forests and dendrograms that they form.
+"""The components, forests and dendrograms that edges form.
 
 `edges` is a list of columns of `pairs`, and `chosen` a mask on them.
 """
 
 import torch
 from torch import Tensor
-
-
-def select_edges(
-    score: Tensor, pairs: Tensor, size: Tensor, threshold: float, by_smaller: bool
-) -> Tensor:
-    """Which edges score above `threshold` and highest for either end.
-
-    With `by_smaller`, that end's `size` may not exceed the other's.
-    """
-    best = torch.zeros_like(size, dtype=score.dtype)
-    best.scatter_reduce_(0, pairs.flatten(), score.repeat(2), "amax")
-    votes = best[pairs] == score
-    if by_smaller:
-        votes &= size[pairs] <= size[pairs].flip(0)
-    return (score > threshold) & votes.any(dim=0)
-
-
-def ranking(score: Tensor) -> Tensor:
-    """The order of non-negative scores from high to low, with ties left in place."""
-    return score.argsort(descending=True, stable=True)
 
 
 def components(pairs: Tensor, chosen: Tensor | None, num_nodes: int) -> tuple[Tensor, Tensor]:
