@@ -2,14 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 OLDEST := .venv-oldest
+# It requires torch-scatter, which pip cannot build in isolation.
+TGP := --no-deps torch-geometric-pool==1.0.2
 
 .PHONY: setup demo docs test test-oldest
 
 setup: .venv/installed
 
-.venv/installed: requirements-dev.txt pyproject.toml
+.venv/installed: requirements-dev.txt pyproject.toml Makefile
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -r requirements-dev.txt -e .
+	$(BIN)/pip install --quiet $(TGP)
 	touch $@
 
 demo: setup
@@ -34,4 +37,5 @@ $(OLDEST)/installed: pyproject.toml
 		python=3.10 pip "pytorch=2.8=cpu*" pytorch_scatter pytorch_sparse
 	$(OLDEST)/bin/python -m pip install --quiet -e ".[sparse,mesh]" hypothesis pytest pytest-xdist \
 		torch-geometric==2.6.0 numba==0.61.0
+	$(OLDEST)/bin/python -m pip install --quiet $(TGP)
 	touch $@

@@ -1,6 +1,9 @@
-"""Fixtures for the ways in which the primitives can run."""
+"""Fixtures for the ways in which the primitives can run, and for other libraries."""
 
+import importlib.util
+import sys
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -33,3 +36,14 @@ def backend(request):
 def two_threads():
     with thread_count(2):
         yield
+
+
+@pytest.fixture
+def tgp(monkeypatch):
+    """torch-geometric-pool. It imports torch-scatter, which only `make test-oldest` has."""
+    from torch_geometric.utils import scatter  # any sooner, it would import Triton too early
+
+    if importlib.util.find_spec("torch_scatter") is None:
+        names = dict.fromkeys(["scatter_add", "scatter_max", "scatter_min", "scatter_mul"])
+        monkeypatch.setitem(sys.modules, "torch_scatter", SimpleNamespace(scatter=scatter, **names))
+    return pytest.importorskip("tgp")

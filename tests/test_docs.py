@@ -31,7 +31,9 @@ def python_blocks(page):
 
 
 @pytest.mark.parametrize("name", [name for name, page in PAGES.items() if python_blocks(page)])
-def test_code_blocks_run(name):
+def test_code_blocks_run(name, request):
+    if name == "torch-geometric-pool.md":
+        request.getfixturevalue("tgp")
     Path("page.py").write_text("\n".join(python_blocks(PAGES[name])), "utf-8")
     runpy.run_path("page.py", run_name="__main__")
 

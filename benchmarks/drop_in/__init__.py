@@ -1,0 +1,1 @@
+"""Swapping pooling layers in ordinary models, with no other change."""
