@@ -24,7 +24,6 @@ from pyg_merge import (
     DenseMergeConv,
     MergeSequential,
     Segmenter,
-    choose_threshold,
     equality_loss,
     graph_to_image,
     partition_score,
@@ -33,7 +32,7 @@ from pyg_merge import (
 from pyg_merge.datasets import Rectangles
 from pyg_merge.image.files import draw_boundaries, read_image
 
-LINKAGES = {"all": {"linkage": "all", "rounds": 1}, "best": {"linkage": "best", "rounds": None}}
+CONVERSIONS = {'linkage="all"': {"linkage": "all"}, "Default": {}}
 
 
 def train(steps: int, device: str) -> MergeSequential:
@@ -51,26 +50,24 @@ def train(steps: int, device: str) -> MergeSequential:
 
 
 @torch.no_grad()
-def compare_linkages(
+def compare_conversions(
     model: MergeSequential, side: int, count: int, device: str
 ) -> dict[str, np.ndarray]:
-    """Print each linkage's scores, and return pictures of the large image and its segments."""
-    valid, test = (Batch.from_data_list(list(Rectangles(count, seed=s))).to(device) for s in (1, 2))
+    """Print each conversion's scores, and return pictures of the large image and its segments."""
+    test = Batch.from_data_list(list(Rectangles(count, seed=2))).to(device)
     large = Rectangles(1, side, seed=3, num_rectangles=200, max_side=side // 4)[0].to(device)
     pictures = {f"{side}×{side} input": as_colours(large.x, side), "Target": paint(large.y, side)}
-    for name, settings in LINKAGES.items():
-        choice = choose_threshold(to_sparse(model, **settings), valid, [0.3, 0.4, 0.5, 0.6, 0.7])
-        sparse = to_sparse(model, choice.threshold, **settings)
+    for name, settings in CONVERSIONS.items():
+        sparse = to_sparse(model, **settings)
         small_ari, large_ari = partition_score(sparse, test), partition_score(sparse, large)
         start = time.perf_counter()
         labels = sparse(large.x, large.edge_index).info.labels.cpu()
         seconds = time.perf_counter() - start
         print(
-            f"linkage={name!r:6} rounds={settings['rounds']!s:4} threshold={choice.threshold}  "
-            f"ARI {small_ari:.3f} on {count} unseen 8×8 images, "
+            f"{name}: ARI {small_ari:.3f} on {count} unseen 8×8 images, "
             f"{large_ari:.3f} on {side}×{side} in {seconds:.2f} s"
         )
-        pictures[f'linkage="{name}": ARI {large_ari:.3f}'] = paint(labels, side)
+        pictures[f"{name}: ARI {large_ari:.3f}"] = paint(labels, side)
     return pictures
 
 
@@ -135,7 +132,7 @@ def main(
         return save(segment_photograph(image, device), [[0, 0, 1, 1]] * 2, out)
     torch.manual_seed(0)
     model = train(50 if quick else 4000, device)
-    pictures = compare_linkages(model, *((64, 8) if quick else (1024, 512)), device)
+    pictures = compare_conversions(model, *((64, 8) if quick else (1024, 512)), device)
     return save(dense_pictures(model, device) | pictures, [[0, 1, 2, 6, 7], [3, 4, 5, 8, 9]], out)
 
 
