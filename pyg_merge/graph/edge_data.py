@@ -22,7 +22,7 @@ import torch
 from torch import Tensor
 
 from .. import ops
-from ..ops import take, where
+from ..ops import flatnonzero, pick
 from .adjacency import Adjacency, as_weighted_edges
 from .checks import check_finite, check_tensor, require, widen
 from .graph import Graph, mean_rows
@@ -61,18 +61,18 @@ class OutputEdges:
     @property
     def size(self) -> Tensor:
         if self.arcs.size is not None:
-            return take(self.arcs.size, self.rows)
-        return take(self.pair_size, self._pair_of_column)
+            return pick(self.arcs.size, self.rows)
+        return pick(self.pair_size, self._pair_of_column)
 
     @property
     def attr(self) -> Tensor | None:
         if self.arcs.attr is not None:
-            return take(self.arcs.attr, self.rows)
-        return None if self.pair_attr is None else take(self.pair_attr, self._pair_of_column)
+            return pick(self.arcs.attr, self.rows)
+        return None if self.pair_attr is None else pick(self.pair_attr, self._pair_of_column)
 
     @property
     def weight(self) -> Tensor | None:
-        return None if self.arcs.weight is None else take(self.arcs.weight, self.rows)
+        return None if self.arcs.weight is None else pick(self.arcs.weight, self.rows)
 
     @property
     def _pair_of_column(self) -> Tensor:
@@ -134,7 +134,7 @@ class Columns:
         """
         ones = ops.ones(self.pairs.size(1), cluster.device)
         pairs, _, pair = ops.quotient(self.pairs, cluster, count, ones)
-        a, b = (take(cluster, ends) for ends in self.pairs)
+        a, b = (pick(cluster, ends) for ends in self.pairs)
         target = torch.stack([arc_ids(pair, a, b), arc_ids(pair, b, a)], dim=1).flatten()
         return pairs, target.where(self.listed, -1) if directed else target
 
@@ -191,8 +191,8 @@ class InputEdges:
             arcs = Arcs(size, _cast(attr, attr_like), _cast(weight, weight_like))
             rows = arc_ids(rows, *edge_index)
         if arcs.size is not None:
-            kept = where(take(arcs.size, rows) > 0)
-            edge_index, rows = edge_index[:, kept], take(rows, kept)
+            kept = flatnonzero(pick(arcs.size, rows) > 0)
+            edge_index, rows = edge_index[:, kept], pick(rows, kept)
         pair_attr = _cast(merged.edge_attr, attr_like)
         return edge_index, OutputEdges(merged.pairs, merged.edge_size, pair_attr, arcs, rows)
 
@@ -201,10 +201,10 @@ class InputEdges:
         columns, (size, attr, weight) = self.columns, self.inherited
         if self.attr is not None and not columns.is_canonical:
             attr = mean_rows(widen(self.attr), columns.arc, columns.ones, columns.num_arcs)
-            attr = take(attr, columns.stand_in)
+            attr = pick(attr, columns.stand_in)
         if self.weight is not None:
             weight = sum_rows(widen(self.weight), columns.arc, columns.num_arcs)
-            weight = take(weight, columns.stand_in)
+            weight = pick(weight, columns.stand_in)
         if not directed:
             return Arcs(None, attr, weight)
         if attr is None and self.pair_attr is not None:
@@ -242,7 +242,7 @@ def _inherit(
         arcs = arcs._replace(weight=None)
     if arcs.size is not None:
         stand_in = _or_reverse(arcs.size > 0)
-        arcs = arcs.map(lambda table: take(table, stand_in))
+        arcs = arcs.map(lambda table: pick(table, stand_in))
     if torch.equal(pairs, previous.pairs):
         return pair_size, pair_attr, arcs
     old, new = (u << 32 | v for u, v in (previous.pairs, pairs))

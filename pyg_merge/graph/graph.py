@@ -21,7 +21,7 @@ class Graph:
     edge_size: Tensor
     """The number of original edges behind each pair."""
     edge_attr: Tensor | None = None
-    origin: Tensor | None = None
+    input_edge: Tensor | None = None
     """If tracked, one edge of the first round behind each pair."""
     boundary: Tensor | None = None
     """If tracked, the mean score and squared distance [pairs, 2] of the first round's edges."""
@@ -45,10 +45,10 @@ class Graph:
             None if values is None else mean_rows(values, edge_map, self.edge_size, len(edge_size))
             for values in (self.edge_attr, self.boundary)
         )
-        origin = None
-        if self.origin is not None:
-            origin = first_members(self.origin, edge_map, len(edge_size))
-        return Graph(x, pairs, size, edge_size, edge_attr, origin, boundary)
+        input_edge = None
+        if self.input_edge is not None:
+            input_edge = first_members(self.input_edge, edge_map, len(edge_size))
+        return Graph(x, pairs, size, edge_size, edge_attr, input_edge, boundary)
 
 
 def mean_rows(values: Tensor, group: Tensor, weight: Tensor, count: int) -> Tensor:

@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from .. import ops
-from ..ops import take, where
+from ..ops import flatnonzero, pick
 from .checks import as_ids, check_positive, check_threshold, require
 from .partition import Partition
 from .rounds import run_rounds
 from .rule import ANY_SCORE, Rule, ranked
 from .sparse import SparseInput
-from .steps import Round, Step, anchored
+from .steps import Round, Step, with_first_nodes
 
 _DESCENT = 0.05  # how far the threshold falls in each round below the layer's own
 
@@ -51,14 +51,14 @@ class Hierarchy:
         if thresholds != sorted(thresholds, reverse=True):
             raise ValueError("for a hierarchy, `threshold` must not rise from round to round")
         graph, threshold = source.graph, thresholds[-1]
-        origin = torch.arange(graph.num_edges, device=graph.x.device)
-        merged, steps = run_rounds(rule, replace(graph, origin=origin), thresholds, None)
+        input_edge = torch.arange(graph.num_edges, device=graph.x.device)
+        merged, steps = run_rounds(rule, replace(graph, input_edge=input_edge), thresholds, None)
         descent = [*np.arange(threshold - _DESCENT, 0, -_DESCENT).tolist(), ANY_SCORE]
         edges, scores = _merges(steps + run_rounds(rule, merged, descent, None)[1])
         order = ops.ranking(scores)
-        pairs = torch.stack([take(ends, take(edges, order)) for ends in graph.pairs])
+        pairs = torch.stack([pick(ends, pick(edges, order)) for ends in graph.pairs])
         leaves = None if source.previous is None else source.previous.labels
-        return cls(pairs, take(scores, order), graph.size, source.batch, leaves, threshold)
+        return cls(pairs, pick(scores, order), graph.size, source.batch, leaves, threshold)
 
     def cut(
         self,
@@ -89,7 +89,7 @@ class Hierarchy:
         else:
             keep |= self._first_merges(~keep, num_segments)
         cluster = Partition.connected(self.edges, len(self.size), keep).cluster
-        return cluster if self.leaves is None else take(cluster, self.leaves)
+        return cluster if self.leaves is None else pick(cluster, self.leaves)
 
     def to_linkage(self, graph: int | None = None) -> NDArray[np.float64]:
         """One graph's merges as a SciPy linkage matrix on its input nodes, at distance 1 − score.
@@ -101,7 +101,7 @@ class Hierarchy:
         if not 0 <= (graph or 0) < max(len(self._node_counts), 1):
             raise ValueError(f"`graph` is {graph}, but the batch has {len(self._node_counts)}")
         member = self.batch == (graph or 0)
-        merges = where(member[self.edges[0]])
+        merges = flatnonzero(member[self.edges[0]])
         forest, ones = (member.cumsum(0) - 1)[self.edges[:, merges]], member[member].long()
         roots = Partition.connected(forest, len(ones)).first
         forest = torch.cat([forest, torch.stack([roots[:-1], roots[1:]])], dim=1)
@@ -115,7 +115,7 @@ class Hierarchy:
     @cached_property
     def _smaller_side(self) -> Tensor:
         children, sizes = ops.dendrogram(self.edges, self.size)
-        return take(sizes, children[0]).minimum(take(sizes, children[1]))
+        return pick(sizes, children[0]).minimum(pick(sizes, children[1]))
 
     @cached_property
     def _node_counts(self) -> Tensor:
@@ -124,7 +124,7 @@ class Hierarchy:
     @cached_property
     def _by_graph(self) -> tuple[Tensor, Tensor]:
         """The merges' graphs in rising order, and which merges those are."""
-        return take(self.batch, self.edges[0]).sort(stable=True)
+        return pick(self.batch, self.edges[0]).sort(stable=True)
 
     def _first_merges(self, optional: Tensor, num_segments: int | Tensor) -> Tensor:
         """As many of the first `optional` merges as leave `num_segments` in each graph."""
@@ -149,22 +149,24 @@ def _merges(steps: list[Step]) -> tuple[Tensor, Tensor]:
     """The input edge behind every merge, in turn, and its score after lowering."""
     edges, scores, weakest = [], [], None
     cluster = steps[0].partition.cluster
-    for step, anchor in anchored(steps, torch.arange(len(cluster), device=cluster.device)):
-        assert step.origin is not None
-        chosen = where(step.chosen)
-        u, v = (take(ends, chosen) for ends in step.pairs)
-        score = take(step.score, chosen)
+    for step, first_node in with_first_nodes(
+        steps, torch.arange(len(cluster), device=cluster.device)
+    ):
+        assert step.input_edge is not None
+        chosen = flatnonzero(step.chosen)
+        u, v = (pick(ends, chosen) for ends in step.pairs)
+        score = pick(step.score, chosen)
         if weakest is None:  # the weakest merge inside the cluster that each input node leads
-            weakest = score.new_ones(len(anchor))
+            weakest = score.new_ones(len(first_node))
         else:
-            own = take(weakest, anchor)
-            score = score.minimum(take(own, u).minimum(take(own, v)))
-        leader = take(take(anchor, step.partition.first), take(step.partition.cluster, u))
+            own = pick(weakest, first_node)
+            score = score.minimum(pick(own, u).minimum(pick(own, v)))
+        leader = pick(pick(first_node, step.partition.first), pick(step.partition.cluster, u))
         weakest.scatter_reduce_(0, leader, score, "amin")
         if len(chosen) > step.partition.merges:
             kept = _forest(torch.stack([u, v]), score, step)
-            chosen, score = take(chosen, kept), take(score, kept)
-        edges.append(take(step.origin, chosen))
+            chosen, score = pick(chosen, kept), pick(score, kept)
+        edges.append(pick(step.input_edge, chosen))
         scores.append(score)
     return torch.cat(edges), torch.cat(scores)
 
@@ -172,8 +174,8 @@ def _merges(steps: list[Step]) -> tuple[Tensor, Tensor]:
 def _forest(pairs: Tensor, score: Tensor, step: Round) -> Tensor:
     """Which of a round's chosen `pairs` to keep, so that the best close no cycle."""
     cluster, first = step.partition
-    home = take(cluster, pairs[0])
-    cyclic = home.bincount(minlength=len(first)) >= cluster.bincount(minlength=len(first))
-    doubtful = take(cyclic, home)
+    joined = pick(cluster, pairs[0])
+    cyclic = joined.bincount(minlength=len(first)) >= cluster.bincount(minlength=len(first))
+    doubtful = pick(cyclic, joined)
     forest = ops.spanning_forest(pairs, ranked(score, doubtful), step.size, None)
-    return where((~doubtful).index_fill_(0, forest, True))
+    return flatnonzero((~doubtful).index_fill_(0, forest, True))

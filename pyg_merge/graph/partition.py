@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import ops
-from ..ops import take, where
+from ..ops import flatnonzero, pick
 
 
 class Partition(NamedTuple):
@@ -28,7 +28,7 @@ class Partition(NamedTuple):
     def from_leaders(cls, leader: Tensor) -> Partition:
         """From the first node of each node's cluster."""
         is_first = leader == torch.arange(len(leader), device=leader.device)
-        return cls((is_first.cumsum(0) - 1)[leader], where(is_first))
+        return cls((is_first.cumsum(0) - 1)[leader], flatnonzero(is_first))
 
     @classmethod
     def from_ids(cls, ids: Tensor) -> Partition:
@@ -48,7 +48,7 @@ class Partition(NamedTuple):
 
     def then(self, coarser: Partition) -> Partition:
         """This partition followed by a partition of its clusters."""
-        return Partition(take(coarser.cluster, self.cluster), take(self.first, coarser.first))
+        return Partition(pick(coarser.cluster, self.cluster), pick(self.first, coarser.first))
 
 
 def first_members(members: Tensor, group: Tensor, count: int) -> Tensor:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ..ops import take
+from ..ops import pick
 from ..ops.reference.precision import widest
 from .checks import check_scores
 from .graph import Graph
@@ -28,13 +28,13 @@ def run_to_ratio(rule: Rule, graph: Graph, batch: Tensor, ratio: float) -> tuple
     while True:
         graph, scores = rule.score(graph)
         edges = replace(rule, max_members=members).forest(graph, scores)
-        home, order = take(batch, take(graph.pairs[0], edges)).sort(stable=True)
-        offered = home.bincount(minlength=len(quota))
+        graph_id, order = pick(batch, pick(graph.pairs[0], edges)).sort(stable=True)
+        offered = graph_id.bincount(minlength=len(quota))
         last = offered.cumsum(0) - offered + quota
-        wanted = torch.arange(len(home), device=home.device) < take(last, home)
-        steps.append(step := record(graph, scores.value, take(edges, order)[wanted]))
+        wanted = torch.arange(len(graph_id), device=graph_id.device) < pick(last, graph_id)
+        steps.append(step := record(graph, scores.value, pick(edges, order)[wanted]))
         check_scores(scores.value)
-        graph, batch = graph.contract(step.partition), take(batch, step.partition.first)
+        graph, batch = graph.contract(step.partition), pick(batch, step.partition.first)
         quota, members = (quota - offered).clamp(min=0), 2 * members
         if (step.partition.merges == 0 and rule.dropout == 0) or not quota.any():
             return graph, steps

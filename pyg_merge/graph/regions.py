@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import ops
-from ..ops import take, where
+from ..ops import flatnonzero, pick
 from .partition import Partition, first_members
 
 
@@ -18,11 +18,11 @@ def split_regions(y: Tensor, pairs: Tensor) -> Tensor:
     Pieces that unlabelled nodes connect could still merge, so they stay one region.
     """
     y = y.clamp(min=-1)
-    yu, yv = take(y, pairs[0]), take(y, pairs[1])
+    yu, yv = pick(y, pairs[0]), pick(y, pairs[1])
     region = Partition.connected(pairs, len(y), yu == yv).cluster
-    rim = pairs[:, where((yu < 0) != (yv < 0))]
-    if rim.size(1) > 0:
-        known, unknown = torch.where(y[rim[0]] >= 0, rim, rim.flip(0))
+    half_known = pairs[:, flatnonzero((yu < 0) != (yv < 0))]
+    if half_known.size(1) > 0:
+        known, unknown = torch.where(y[half_known[0]] >= 0, half_known, half_known.flip(0))
         # Join the pieces that have the same id and touch the same unlabelled patch.
         ids = y[known].unique(return_inverse=True)[1]
         keys, group = (region[unknown] << 32 | ids).unique(return_inverse=True)
@@ -82,13 +82,13 @@ class RegionTable:
 
         The chance is the mean over the annotators who labelled something at both ends.
         """
-        cell = self.entries[0] * self.num_annotators + take(self.annotator, self.entries[1])
+        cell = self.entries[0] * self.num_annotators + pick(self.annotator, self.entries[1])
         labelled = cell.new_zeros(self.num_nodes * self.num_annotators)
         labelled.index_add_(0, cell, self.count)
-        share = self.count.to(dtype) / take(labelled, cell)
+        share = self.count.to(dtype) / pick(labelled, cell)
         chance = ops.overlap(share, self.entries, pairs, self.num_nodes)
         seen = (labelled > 0).view(self.num_nodes, self.num_annotators)
         if seen.all():
             return chance / self.num_annotators, seen.new_ones(len(chance))
-        voters = (take(seen, pairs[0]) & take(seen, pairs[1])).sum(1)
+        voters = (pick(seen, pairs[0]) & pick(seen, pairs[1])).sum(1)
         return chance / voters.clamp(min=1), voters > 0

@@ -43,14 +43,14 @@ def run_rounds(
 
 
 def _converge(
-    rule: Rule, graph: Graph, threshold: float, budget: int, rim: Tensor | None
+    rule: Rule, graph: Graph, threshold: float, budget: int, open_nodes: Tensor | None
 ) -> tuple[Graph, list[Step], int]:
     """Run up to `budget` rounds. Returns the budget left, which is 0 once nothing merges.
 
     An edge can be chosen only if it was above the threshold in the last round, or an end of
     it has just merged. When such edges are few, the rounds go on in a window around them. In
-    a window, `rim` lists the nodes that have edges outside it, and the run returns as soon as
-    one of them merges.
+    a window, `open_nodes` lists the nodes that have edges outside it, and the run returns as
+    soon as one of them merges.
     """
     steps: list[Step] = []
     quiet_since = budget
@@ -58,7 +58,7 @@ def _converge(
         step: Step | None = None
         quiet = quiet_since - budget
         if quiet >= _PATIENCE and isinstance(last := steps[-1], Round):
-            step, budget = _window(rule, graph, last, 4 * quiet, threshold, budget, rim)
+            step, budget = _window(rule, graph, last, 4 * quiet, threshold, budget, open_nodes)
         if step is None:
             (graph, step), budget = rule.round(graph, threshold), budget - 1
         steps.append(step)
@@ -69,9 +69,9 @@ def _converge(
         if busy or graph.num_edges < _LARGE:
             quiet_since = budget
         before, graph = graph, graph.contract(step.partition)
-        if rim is not None:
-            size, rim = before.size[rim], step.partition.cluster[rim]
-            if (graph.size[rim] > size).any():
+        if open_nodes is not None:
+            size, open_nodes = before.size[open_nodes], step.partition.cluster[open_nodes]
+            if (graph.size[open_nodes] > size).any():
                 break
     return graph, steps, budget
 
@@ -83,14 +83,14 @@ def _window(
     hops: int,
     threshold: float,
     budget: int,
-    rim: Tensor | None,
+    open_nodes: Tensor | None,
 ) -> tuple[Window | None, int]:
     above = rule.eligible(last.score, last.pairs, last.size) > threshold
     active = torch.zeros_like(graph.size, dtype=torch.bool)
     active.index_fill_(0, last.partition.cluster[last.pairs[:, above]].flatten(), True)
-    found = surroundings(graph, active, hops, rim)
+    found = surroundings(graph, active, hops, open_nodes)
     if found is None:
         return None, budget
-    nodes, subgraph, rim = found
-    _, steps, budget = _converge(rule, subgraph, threshold, budget, rim)
+    nodes, subgraph, open_nodes = found
+    _, steps, budget = _converge(rule, subgraph, threshold, budget, open_nodes)
     return Window(nodes, steps, lift(outcome(steps), nodes, graph.num_nodes)), budget

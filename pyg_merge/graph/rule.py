@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import ops
-from ..ops import take, where
+from ..ops import flatnonzero, pick
 from .graph import Graph
 from .partition import Partition
 from .steps import Round
@@ -60,7 +60,7 @@ class Rule:
         over = step.chosen.new_zeros(count)  # only these clusters need their pairs taken in turn
         for size, most in bounds:
             over |= size.new_zeros(count).index_add_(0, cluster, size) > most
-        doubtful = step.chosen & take(take(over, cluster), graph.pairs[0])
+        doubtful = step.chosen & pick(pick(over, cluster), graph.pairs[0])
         kept = _bounded(graph.pairs, ranked(offers, doubtful), bounds)
         chosen = (step.chosen ^ doubtful).index_fill_(0, kept, True)
         return graph, record(graph, scores.value, chosen)
@@ -117,10 +117,10 @@ def record(graph: Graph, score: Tensor, chosen: Tensor) -> Round:
     if chosen.dtype != torch.bool:
         chosen = torch.zeros_like(score, dtype=torch.bool).index_fill_(0, chosen, True)
     partition = Partition.connected(graph.pairs, graph.num_nodes, chosen)
-    return Round(graph.pairs, graph.size, graph.origin, score, chosen, partition)
+    return Round(graph.pairs, graph.size, graph.input_edge, score, chosen, partition)
 
 
 def ranked(score: Tensor, chosen: Tensor) -> Tensor:
     """The places that the mask `chosen` marks, from the highest score to the lowest."""
-    edges = where(chosen)
-    return take(edges, ops.ranking(take(score, edges)))
+    edges = flatnonzero(chosen)
+    return pick(edges, ops.ranking(pick(score, edges)))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .. import ops
-from ..ops import take
+from ..ops import pick
 from .adjacency import Adjacency
 from .checks import as_ids, check_features, check_finite, check_tensor, require, widen
 from .edge_data import InputEdges
@@ -65,7 +65,7 @@ class SparseInput:
         cluster = partition.cluster
         info = MergeInfo(
             cluster=cluster,
-            labels=cluster if self.previous is None else take(cluster, self.previous.labels),
+            labels=cluster if self.previous is None else pick(cluster, self.previous.labels),
             size=merged.size,
             gate=gate,
             previous=self.previous,
@@ -127,6 +127,6 @@ def _read_batch(batch: Tensor | None, pairs: Tensor, num_nodes: int) -> Tensor:
         return pairs.new_zeros(1).expand(num_nodes)
     batch = as_ids("batch", batch, pairs.device, num_nodes)
     require((batch >= 0).all(), "`batch` has a negative graph id")
-    within = take(batch, pairs[0]) == take(batch, pairs[1])
+    within = pick(batch, pairs[0]) == pick(batch, pairs[1])
     require(within.all(), "`edge_index` has an edge between two graphs of `batch`")
     return batch

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .. import ops
-from ..ops import where
+from ..ops import flatnonzero
 from .checks import check_threshold
 from .dense import above, read_dense, read_matrix
 from .info import SparseState
@@ -34,6 +34,6 @@ def sparsify(
     real = x.new_ones(x.shape[:2], dtype=torch.bool) if mask is None else mask
     node = real.flatten().cumsum(0) - 1
     edges, links = (node[ops.dense_pairs(above(m, threshold).float())] for m in (adj, eq))
-    source = SparseInput.read(x[real], edges, where(real.flatten()) // max(x.size(1), 1))
+    source = SparseInput.read(x[real], edges, flatnonzero(real.flatten()) // max(x.size(1), 1))
     partition = Partition.connected(links, source.graph.num_nodes)
     return source.report(source.graph.contract(partition), partition)

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from torch import Tensor
 
-from ..ops import take
+from ..ops import pick
 from .partition import Partition
 
 State = TypeVar("State")
@@ -18,7 +18,7 @@ class Round(NamedTuple):
 
     pairs: Tensor
     size: Tensor
-    origin: Tensor | None
+    input_edge: Tensor | None
     score: Tensor
     chosen: Tensor
     """A mask on the pairs."""
@@ -66,6 +66,6 @@ def replay(
             yield step, state
 
 
-def anchored(steps: Sequence[Step], values: Tensor) -> Iterator[tuple[Round, Tensor]]:
+def with_first_nodes(steps: Sequence[Step], values: Tensor) -> Iterator[tuple[Round, Tensor]]:
     """Each round, with the entry of `values` for the first input node in each of its nodes."""
-    return replay(steps, values, lambda state, partition: take(state, partition.first), take)
+    return replay(steps, values, lambda state, partition: pick(state, partition.first), pick)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .. import ops
-from ..ops import where
+from ..ops import flatnonzero
 from .graph import Graph
 from .partition import Partition
 
@@ -12,11 +12,11 @@ _SHARE = 4  # a window holds at most 1/_SHARE of the graph's edges
 
 
 def surroundings(
-    graph: Graph, active: Tensor, hops: int, rim: Tensor | None
+    graph: Graph, active: Tensor, hops: int, open_nodes: Tensor | None
 ) -> tuple[Tensor, Graph, Tensor] | None:
-    """The nodes within `hops` of the `active` ones, their subgraph, and that subgraph's rim.
+    """The nodes within `hops` of the `active` ones, their subgraph, and its open nodes.
 
-    The rim lists the subgraph's nodes that have further edges, in `graph` or (`rim`) beyond it.
+    A node is open if it has further edges: in `graph`, or for its own `open_nodes`, beyond it.
     Returns None if the edges of the active nodes alone are too large a share of the graph.
     """
     u, v = graph.pairs
@@ -24,15 +24,15 @@ def surroundings(
     if (active[u] | active[v]).sum() > room:
         return None
     inside = _ball(graph, active, hops, room)
-    edges = where(inside[u] | inside[v])
+    edges = flatnonzero(inside[u] | inside[v])
     member = inside.index_fill(0, graph.pairs[:, edges].flatten(), True)
-    nodes = where(member)
-    tracked = graph.edge_attr, graph.origin, graph.boundary
+    nodes = flatnonzero(member)
+    tracked = graph.edge_attr, graph.input_edge, graph.boundary
     pairs = (member.cumsum(0) - 1)[graph.pairs[:, edges]]
     kept = (None if values is None else values[edges] for values in tracked)
     subgraph = Graph(graph.x[nodes], pairs, graph.size[nodes], graph.edge_size[edges], *kept)
-    complete = inside if rim is None else inside.index_fill(0, rim, False)
-    return nodes, subgraph, where(~complete[nodes])
+    complete = inside if open_nodes is None else inside.index_fill(0, open_nodes, False)
+    return nodes, subgraph, flatnonzero(~complete[nodes])
 
 
 def lift(partition: Partition, nodes: Tensor, num_nodes: int) -> Partition:
@@ -47,7 +47,7 @@ def _ball(graph: Graph, active: Tensor, hops: int, room: int) -> Tensor:
     row, column = ops.directed(graph.pairs, graph.num_nodes)[0]
     degree = row.bincount(minlength=graph.num_nodes)
     end = degree.cumsum(0)
-    inside, front = torch.zeros_like(active), where(active)
+    inside, front = torch.zeros_like(active), flatnonzero(active)
     for hop in range(hops):
         reach = degree[front]
         count = int(reach.sum())

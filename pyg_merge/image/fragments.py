@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch_geometric.utils import coalesce
 
-from ..ops import segment_mean, take, where
+from ..ops import flatnonzero, pick, segment_mean
 from .network import EMBEDDING_CHANNELS, REACHES, STRIDE, PixelNetwork, resize
 
 EDGE_CHANNELS = 3 + len(REACHES)
@@ -124,10 +124,10 @@ def _node_sums(nodes: Tensor, labels: Tensor, zoom: int, count: int) -> Tensor:
         width = labels.size(1)
         starts = labels != labels.roll(1, 1)
         starts[:, ::zoom] = True
-        place = where(starts.flatten())
+        place = flatnonzero(starts.flatten())
         length = place.diff(append=place.new_full((1,), len(fragment)))
         cell = place // (width * zoom) * nodes.size(2) + place % width // zoom
-        values, fragment = take(values.T.contiguous(), cell), take(fragment, place)
+        values, fragment = pick(values.T.contiguous(), cell), pick(fragment, place)
         mean, area = segment_mean(values, fragment, length, count)
         return mean * area[:, None]
     return values.new_zeros(len(values), count).index_add_(1, fragment, values).T
@@ -196,7 +196,7 @@ def fragment_graph(
     fragment = torch.cat(ids)
     area = fragment.new_zeros(count).index_add_(0, fragment, torch.cat(areas))
     x = image.new_zeros(count, sums[0].size(1)).index_add_(0, fragment, torch.cat(sums))
-    x[:, EMBEDDING_CHANNELS:] = x[:, EMBEDDING_CHANNELS:] @ network.opponents.T
+    x[:, EMBEDDING_CHANNELS:] = x[:, EMBEDDING_CHANNELS:] @ network.color_basis.T
     pairs, features = zip(*contacts, strict=True)
     edge_index, edge_attr = _add_repeats(torch.cat(pairs, 1), torch.cat(features), count)
     x = torch.cat([area[:, None], x], 1) / zoom**2

@@ -41,7 +41,7 @@ def _random_graph(network: PixelNetwork, example: Example, rng: np.random.Genera
     annotators = np.resize(rng.permutation(len(example.regions))[:_ANNOTATORS], _ANNOTATORS)
     chosen, repeats = np.unique(annotators, return_inverse=True)
     view = random_view(Example(example.image, example.regions[chosen]), (height, width), rng)
-    graph = fragment_graph(network.eval(), view.image.to(network.opponents.device))
+    graph = fragment_graph(network.eval(), view.image.to(network.color_basis.device))
     y = majority(graph, view.regions)[:, repeats]
     return Data(graph.x, graph.edge_index, graph.edge_attr, y)
 

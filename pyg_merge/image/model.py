@@ -56,7 +56,7 @@ class Model(nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return self.network.opponents.device
+        return self.network.color_basis.device
 
     def start_from(self, other: "Model") -> None:
         """Copy the weights that fit. With other channels, their mean stands in for brightness."""

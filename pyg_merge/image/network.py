@@ -15,7 +15,7 @@ REACHES = (3, 8)
 
 _WIDTHS = (16, 32, 48, 64)
 # Brightness, and two colour differences brought to a like scale.
-_OPPONENTS = ((1 / 3, 1 / 3, 1 / 3), (1.5, -1.5, 0.0), (0.75, 0.75, -1.5))
+_COLOR_BASIS = ((1 / 3, 1 / 3, 1 / 3), (1.5, -1.5, 0.0), (0.75, 0.75, -1.5))
 
 
 class Fields(NamedTuple):
@@ -57,13 +57,13 @@ class PixelNetwork(nn.Module):
             added to the level nearest to it in resolution.
     """
 
-    opponents: Tensor
+    color_basis: Tensor
 
     def __init__(self, channels: int, encoder: nn.Module | None = None) -> None:
         super().__init__()
         a, b, c, d = _WIDTHS
-        opponents = torch.tensor(_OPPONENTS) if channels == 3 else torch.eye(channels)
-        self.register_buffer("opponents", opponents, persistent=False)
+        color_basis = torch.tensor(_COLOR_BASIS) if channels == 3 else torch.eye(channels)
+        self.register_buffer("color_basis", color_basis, persistent=False)
         self.down = nn.ModuleList(
             [
                 nn.Sequential(_conv(channels, a, size=4, stride=2), _conv(a, a)),
@@ -94,8 +94,8 @@ class PixelNetwork(nn.Module):
     def _attach(self, encoder: nn.Module, channels: int) -> None:
         """Run the encoder once to learn the shapes of its maps."""
         side = 4 * STRIDE
-        encoder.to(self.opponents.device).eval()
-        for features in self._encode(self.opponents.new_zeros(1, channels, side, side)):
+        encoder.to(self.color_basis.device).eval()
+        for features in self._encode(self.color_basis.new_zeros(1, channels, side, side)):
             level = min(max(round(math.log2(side / features.size(3))) - 1, 0), len(_WIDTHS) - 1)
             adapter = nn.Conv2d(features.size(1), _WIDTHS[level], 1, bias=False)
             norm = nn.BatchNorm2d(_WIDTHS[level])
@@ -112,7 +112,7 @@ class PixelNetwork(nn.Module):
 
     def forward(self, image: Tensor) -> Fields:
         extras = list(zip(self._adapter_levels, self.adapters, self._encode(image), strict=True))
-        x = (self.opponents @ image.flatten(2)).view(image.shape)
+        x = (self.color_basis @ image.flatten(2)).view(image.shape)
         x, levels = x.contiguous(memory_format=torch.channels_last), []
         for level, stage in enumerate(self.down):
             x = stage(x)

@@ -76,7 +76,7 @@ def train_network(
     network: PixelNetwork, examples: list[Example], steps: int, rng: np.random.Generator
 ) -> Iterator[None]:
     """Train for `steps` steps, pausing after each."""
-    device = network.opponents.device
+    device = network.color_basis.device
     examples = [Example(image, close_gaps(regions)) for image, regions in examples]
     longest = max(max(example.image.shape[1:]) for example in examples)
     side = min(max(longest + -longest % STRIDE, 2 * STRIDE), _SIDE)

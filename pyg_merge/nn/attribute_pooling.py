@@ -14,7 +14,7 @@ from ..graph.graph import mean_rows
 from ..graph.info import MergeInfo
 from ..graph.partition import first_members
 from ..graph.reduce import sum_rows
-from ..ops import where
+from ..ops import flatnonzero
 from .attribute_kinds import is_label, split_of
 
 Attributes = Mapping[str, Any]
@@ -44,7 +44,7 @@ def pool_nodes(
     out = _pool_all(rows, labels, voting, len(info.size), label_keys)
     for key, value in ids.items():
         if key in listed:
-            kept = where(voting[listed[key]] >= 0)
+            kept = flatnonzero(voting[listed[key]] >= 0)
             partner = f"{key.rpartition('_')[0]}_y"
             if partner in rest and len(rest[partner]) == len(value):
                 out[partner] = _select(rest[partner], kept)

@@ -136,7 +136,7 @@ class DistanceScorer(FusedScorer):
         _, distance, spread = ops.distance_scores(
             x, pairs, torch.ones_like(x[:, 0]), None, units, weights
         )
-        apart = ops.where(distance > 0)
+        apart = ops.flatnonzero(distance > 0)
         if len(apart) > 0:
             # Where most pairs are equal, the others are boundaries, and must score low.
             norm, least = spread[apart].sqrt(), _TYPICAL * (len(distance) / len(apart)) ** 0.5

@@ -9,7 +9,7 @@ from ..graph.checks import as_ids, check_finite
 from ..graph.info import MergeInfo, check_info
 from ..graph.regions import RegionTable, split_regions
 from ..graph.steps import replay
-from ..ops import take
+from ..ops import pick
 
 
 @torch.compiler.disable
@@ -70,7 +70,7 @@ def merge_loss(info: MergeInfo, y: Tensor, size_power: float = 0.0) -> Tensor:
             weight = known.to(target.dtype)
             if size_power != 0:
                 weight *= (
-                    take(step.size, step.pairs[0]).minimum(take(step.size, step.pairs[1]))
+                    pick(step.size, step.pairs[0]).minimum(pick(step.size, step.pairs[1]))
                     ** size_power
                 )
             terms.append((step.score, target, weight))

@@ -21,7 +21,7 @@ from ..graph.rounds import run_rounds
 from ..graph.rule import ANY_SCORE, MEMBERS, Linkage, Rule, Scores
 from ..graph.sparse import SparseInput, node_sizes
 from ..graph.steps import Step, outcome
-from ..ops import take
+from ..ops import pick
 from .distance_scorer import DistanceScorer
 from .gate import merge_gate
 from .scorers import context_of, run_scorer
@@ -167,7 +167,7 @@ class MergePooling(Module):
         for info in stack[:layers]:
             if info.gate is not None and x.is_floating_point():
                 x = (x / info.gate.view(-1, *[1] * (x.dim() - 1))).to(x.dtype)
-            rows, x = x, take(x, info.cluster)
+            rows, x = x, pick(x, info.cluster)
             if info.choices is not None and x.requires_grad:
                 x = teach_from_unpooled(x, rows, info)
         return x, info.input_edge_index, info.input_batch.contiguous()

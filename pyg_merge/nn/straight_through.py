@@ -18,7 +18,7 @@ from ..graph.graph import Graph
 from ..graph.info import MergeInfo
 from ..graph.reduce import Reduce
 from ..graph.rule import NEAREST
-from ..ops import take
+from ..ops import pick
 from .distance_scorer import DistanceScorer
 from .scorers import context_of, run_scorer
 
@@ -60,7 +60,7 @@ def _pooled_effects(grad: Tensor, x: Tensor, centres: Tensor | None, *rest: Tens
     if centres is None:
         return ops.join_effects(x, grad * _POOLED_WEIGHT, None, cluster, pairs)
     effects = ops.join_effects(x, grad * (_POOLED_WEIGHT / size)[:, None], centres, cluster, pairs)
-    return effects.mul_(take(node_size, pairs.flatten()).view_as(pairs))
+    return effects.mul_(pick(node_size, pairs.flatten()).view_as(pairs))
 
 
 def _unpooled_effects(grad: Tensor, rows: Tensor, cluster: Tensor, pairs: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from ..graph.checks import as_ids, check_features, check_tensor, require, widen
 from ..graph.info import MergeInfo
 from ..graph.partition import Partition
 from ..graph.steps import replay
-from ..ops import take
+from ..ops import pick
 from .losses import supervised_layers, weighted_cross_entropy
 
 
@@ -27,7 +27,7 @@ class _Means(NamedTuple):
         )
 
     def restrict(self, nodes: Tensor) -> "_Means":
-        return _Means(take(self.rows, nodes), take(self.size, nodes))
+        return _Means(pick(self.rows, nodes), pick(self.size, nodes))
 
 
 @torch.compiler.disable
@@ -77,10 +77,10 @@ def task_merge_loss(
                     total[chunk] = cost(rows[chunk]) * size[chunk]
                 for chunk in ops.chunks(len(gain), rows.size(1), rows.device):
                     u, v = step.pairs[:, chunk]
-                    joint_size = take(size, u) + take(size, v)
-                    share = take(size, v).to(rows.dtype) / joint_size
-                    joint = cost(take(rows, u).lerp_(take(rows, v), share[:, None])) * joint_size
-                    gain[chunk] = take(total, u) + take(total, v) - joint
+                    joint_size = pick(size, u) + pick(size, v)
+                    share = pick(size, v).to(rows.dtype) / joint_size
+                    joint = cost(pick(rows, u).lerp_(pick(rows, v), share[:, None])) * joint_size
+                    gain[chunk] = pick(total, u) + pick(total, v) - joint
                 terms.append((step.score, (gain > 0).to(gain.dtype), gain.abs()))
             if layer is not info:
                 start = start.merge(layer.partition)

@@ -32,8 +32,8 @@ dendrogram = primitive(forests.dendrogram)
 ranking = primitive(selection.ranking)
 join_effects = primitive(choices.join_effects)
 softmax_gradient = primitive(choices.softmax_gradient)
-take = primitive(vectors.take)
-where = primitive(vectors.where)
+pick = primitive(vectors.pick)
+flatnonzero = primitive(vectors.flatnonzero)
 
 __all__ = [
     "EPSILON",
@@ -46,6 +46,7 @@ __all__ = [
     "directed",
     "distance_scores",
     "euclidean",
+    "flatnonzero",
     "join_effects",
     "linear_relu",
     "max_times",
@@ -53,6 +54,7 @@ __all__ = [
     "ones",
     "overlap",
     "pair_scores",
+    "pick",
     "quotient",
     "raise_equality",
     "ranking",
@@ -64,7 +66,5 @@ __all__ = [
     "softmax_gradient",
     "spanning_forest",
     "symmetrize",
-    "take",
     "undirected",
-    "where",
 ]

@@ -50,9 +50,12 @@ def test_a_round_equals_the_references(graph, device):
     assert torch.equal(ops.undirected(ops.directed(pairs, N)[0], N), pairs)
     x, size = torch.randn(N, 5, device=device), torch.randint(1, 9, (N,), device=device)
     score = torch.randint(100, pairs.shape[1:], device=device) / 100
-    both(vectors.take, score, both(selection.ranking, score))
+    both(vectors.pick, score, both(selection.ranking, score))
     both(selection.select_edges, score, pairs, x.round(), size, 0.2, True)
-    both(vectors.where, chosen := both(selection.select_edges, score, pairs, x, None, 0.2, False))
+    both(
+        vectors.flatnonzero,
+        chosen := both(selection.select_edges, score, pairs, x, None, 0.2, False),
+    )
     assert ops.components(pairs, None, N)[0].tolist() == components(pairs, N)
     cluster, first = both(forests.components, pairs, chosen, N)
     both(edges.quotient, pairs, cluster, len(first), size[pairs[0]])
@@ -66,4 +69,4 @@ def test_take_refuses_an_index_out_of_range(bad):
     index = torch.arange(N)
     index[-1] = bad
     with pytest.raises(IndexError):
-        ops.take(torch.ones(N), index)
+        ops.pick(torch.ones(N), index)

@@ -19,7 +19,7 @@ from .means import neighbor_mean, neighbor_mean_backward, segment_mean, segment_
 from .pair_scores import pair_scores, pair_scores_backward
 from .quotient import quotient
 from .selection import ranking, select_edges
-from .vectors import take, where
+from .vectors import flatnonzero, pick
 
 __all__ = [
     "boundary_scores",
@@ -31,6 +31,7 @@ __all__ = [
     "directed",
     "distance_gradients",
     "distance_scores",
+    "flatnonzero",
     "join_effects",
     "max_times",
     "max_times_backward",
@@ -39,6 +40,7 @@ __all__ = [
     "overlap",
     "pair_scores",
     "pair_scores_backward",
+    "pick",
     "quotient",
     "raise_equality",
     "raise_equality_backward",
@@ -52,7 +54,5 @@ __all__ = [
     "spanning_forest",
     "symmetrize",
     "symmetrize_backward",
-    "take",
     "undirected",
-    "where",
 ]

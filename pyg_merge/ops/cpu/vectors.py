@@ -12,10 +12,10 @@ _LONG = 1 << 16
 _WORDS = {4: torch.int32, 8: torch.int64}
 
 
-def take(rows: Tensor, index: Tensor) -> Tensor:
+def pick(rows: Tensor, index: Tensor) -> Tensor:
     word = _WORDS.get(rows.element_size())
     if index.size(0) < _LONG or rows.dim() > 1 or rows.requires_grad or word is None:
-        return vectors.take(rows, index)
+        return vectors.pick(rows, index)
     source, places = array(rows.view(word)), array(index)
     out = np.empty(len(places), source.dtype)
     if not all(in_parallel(lambda i, j: _gather(source, places[i:j], out[i:j]), len(out), 1)):
@@ -23,9 +23,9 @@ def take(rows: Tensor, index: Tensor) -> Tensor:
     return torch.from_numpy(out).view(rows.dtype)
 
 
-def where(condition: Tensor) -> Tensor:
+def flatnonzero(condition: Tensor) -> Tensor:
     if condition.size(0) < _LONG:
-        return vectors.where(condition)
+        return vectors.flatnonzero(condition)
     marks, parts = array(condition), spans(condition.size(0), 1)
     cuts = offsets(int(np.count_nonzero(marks[i:j])) for i, j in parts)
     out = np.empty(cuts[-1], np.int64)

@@ -16,8 +16,8 @@ def spanning_forest(pairs: Tensor, edges: Tensor, size: Tensor, max_size: int | 
     if edges.size(0) == 0:
         return edges
     in_turn = pairs[:, edges]
-    home, order = components(in_turn, None, size.size(0))[0][in_turn[0]].sort(stable=True)
-    length = home.unique_consecutive(return_counts=True)[1]
+    component, order = components(in_turn, None, size.size(0))[0][in_turn[0]].sort(stable=True)
+    length = component.unique_consecutive(return_counts=True)[1]
     if int(length.max()) > _LONGEST:
         return forests.spanning_forest(pairs, edges, size, max_size)
     links = size.new_zeros(size.shape, dtype=torch.int32)

@@ -3,11 +3,11 @@
 from torch import Tensor
 
 
-def take(rows: Tensor, index: Tensor) -> Tensor:
+def pick(rows: Tensor, index: Tensor) -> Tensor:
     """rows[index], by the operator that is several times faster on the CPU."""
     return rows.index_select(0, index)
 
 
-def where(condition: Tensor) -> Tensor:
+def flatnonzero(condition: Tensor) -> Tensor:
     """The places where a vector is true."""
     return condition.nonzero().squeeze(1)
