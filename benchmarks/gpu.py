@@ -77,7 +77,7 @@ def bound(function: Callable[..., Row | None], *arguments: object) -> Callable[[
 @torch.no_grad()
 def converge(pool: MergePooling, x: Tensor, edge_index: Tensor) -> Row:
     info = pool(x, edge_index).info
-    return {"steps": len(info.steps), "segments": len(info.size)}
+    return {"steps": len(info._record.steps), "segments": len(info.size)}
 
 
 def supervise(pool: MergePooling, data: Data) -> None:

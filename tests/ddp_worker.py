@@ -19,7 +19,7 @@ rounds = []
 def loss_at(module, step):
     data = Rectangles(3, size=4 + 8 * rank)[step]
     info = module(data.x, data.edge_index[:, : 0 if (rank, step) == (1, 0) else None]).info
-    rounds.append(len(info.steps))
+    rounds.append(len(info._record.steps))
     return merge_loss(info, data.y)
 
 

@@ -3,6 +3,7 @@
 import importlib.util
 import sys
 from contextlib import contextmanager
+from importlib.metadata import version
 from types import SimpleNamespace
 
 import pytest
@@ -36,6 +37,15 @@ def backend(request):
 def two_threads():
     with thread_count(2):
         yield
+
+
+@pytest.fixture(scope="session")
+def timm():
+    """PyPI's torchvision lacks two operators beside a CPU build of torch. timm uses neither."""
+    if torch.__version__.endswith("+cpu") and "+" not in version("torchvision"):
+        for name in ("nms", "qnms"):
+            torch.library.define(f"torchvision::{name}", "(Tensor a, Tensor b, float c) -> Tensor")
+    return importlib.import_module("timm")
 
 
 @pytest.fixture

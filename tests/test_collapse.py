@@ -33,7 +33,7 @@ def test_a_run_to_the_end_does_not_crawl_through_a_pattern(pattern, device):
     x = torch.cartesian_prod(*[torch.arange(100.0, device=device)] * 2).sum(1, True)
     pool = MergePooling(1, rounds=None, threshold=0.1, scorer=Closeness())
     info = pool(x % 2 if pattern == "checks" else x, grid_pairs((100, 100), device=device)).info
-    assert len(info.steps) < 15 and len(info.size) < 50
+    assert len(info._record.steps) < 15 and len(info.size) < 50
 
 
 def test_equal_edge_features_do_not_make_ties_merge(device):

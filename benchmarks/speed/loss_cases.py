@@ -2,7 +2,6 @@
 
 from argparse import Namespace
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -26,15 +25,15 @@ def pieces(y: Tensor, u: Tensor, v: Tensor) -> np.ndarray:
 
 def scipy_merge_loss(info: MergeInfo, y: Tensor) -> Tensor:
     nodes = np.arange(len(y))
-    table = coo_array((np.ones(len(y), "f"), (nodes, pieces(y, *info.input_pairs)))).tocsr()
+    table = coo_array((np.ones(len(y), "f"), (nodes, pieces(y, *info._record.pairs)))).tocsr()
     targets = []
-    for step in info.steps:
+    for step in info._record.steps:
         (u, v), cluster, size = step.pairs.numpy(), step.partition.cluster, step.size.numpy()
         targets.append(table[u].multiply(table[v]).sum(1) / (size[u] * size[v]))
         merge = coo_array((np.ones(len(size), "f"), (cluster.numpy(), nodes[: len(size)])))
         table = merge.tocsr() @ table
     target = torch.from_numpy(np.concatenate(targets, dtype="f")).clamp(max=1)
-    return binary_cross_entropy(torch.cat([step.score for step in info.steps]), target)
+    return binary_cross_entropy(torch.cat([step.score for step in info._record.steps]), target)
 
 
 def scipy_equality_loss(eq: Tensor, y: Tensor, adj: Tensor) -> Tensor:
@@ -49,7 +48,8 @@ def losses(args: Namespace) -> Iterator[Case]:
     data = inputs.grid(args.side)
     with torch.no_grad():
         info = inputs.trained_pool()(data.x, data.edge_index).info
-    info = replace(info, steps=[s._replace(score=s.score.requires_grad_()) for s in info.steps])
+    for step in info._record.steps:
+        step.score.requires_grad_()
     torch.testing.assert_close(
         merge_loss(info, data.y), scipy_merge_loss(info, data.y), rtol=1e-2, atol=0
     )

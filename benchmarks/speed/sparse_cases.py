@@ -63,7 +63,7 @@ def grid(args: Namespace) -> Iterator[Case]:
 
     scores = []
     with torch.no_grad(), pool.scorer.register_forward_hook(lambda _, __, s: scores.append(s)):
-        u, v = pairs = pool(data.x, data.edge_index).info.input_pairs
+        u, v = pairs = pool(data.x, data.edge_index).info._record.pairs
     first = scores[0].numpy()
     affinities = np.zeros((4, side * side), "f")
     affinities[(v - u == 1).long(), u], affinities[(v - u == 1).long() + 2, u] = first, 1 - first

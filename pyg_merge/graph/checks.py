@@ -95,6 +95,11 @@ def check_positive(name: str, value: int | None) -> None:
         raise ValueError(f"`{name}` must be a positive integer, not {value}")
 
 
+def check_size(name: str, value: float | None) -> None:
+    if value is not None and not value > 0:
+        raise ValueError(f"`{name}` must be positive, not {value}")
+
+
 def as_ids(name: str, ids: Tensor, device: torch.device, num_nodes: int | None = None) -> Tensor:
     """Integers as int64. With `num_nodes`, there must be one for each node."""
     check_tensor(name, ids, device)

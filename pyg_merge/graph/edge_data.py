@@ -28,6 +28,7 @@ from .checks import check_finite, check_tensor, require, widen
 from .graph import Graph, mean_rows
 from .partition import Partition
 from .reduce import sum_rows
+from .weights import Weights
 
 
 class Arcs(NamedTuple):
@@ -53,6 +54,8 @@ class OutputEdges:
     arcs: Arcs
     rows: Tensor
     """The row of each output column: its arc if `arcs` has any table, and otherwise its pair."""
+    weighted: bool
+    """Whether the weights count in means and sizes. The values of an `adj_t` are only carried."""
 
     @property
     def directed(self) -> bool:
@@ -103,6 +106,10 @@ class Columns:
     def ones(self) -> Tensor:
         return ops.ones(self.edge_index.size(1), self.pairs.device)
 
+    def by_arc(self, weight: Tensor) -> Tensor:
+        """The summed weight of each arc."""
+        return pick(sum_rows(widen(weight), self.arc, self.num_arcs), self.stand_in)
+
     @cached_property
     def pair(self) -> Tensor:
         """The pair of each column, or -1 for a self loop."""
@@ -152,6 +159,7 @@ class InputEdges:
     pair_attr: Tensor | None
     """The mean over the directions and repeats of each pair."""
     inherited: Arcs
+    weighted: bool
 
     @classmethod
     def read(
@@ -162,6 +170,7 @@ class InputEdges:
         weight: Tensor | None,
         previous: OutputEdges | None,
     ) -> InputEdges:
+        weighted = weight is not None
         edge_index, weight = as_weighted_edges(adjacency, weight, len(x), x.device)
         pairs = ops.undirected(edge_index, len(x))
         columns = Columns(edge_index, pairs, len(x))
@@ -169,14 +178,27 @@ class InputEdges:
             pair_size, pair_attr, arcs = ops.ones(pairs.size(1), x.device), None, Arcs()
         else:
             pair_size, pair_attr, arcs = _inherit(previous, pairs, attr is None, weight is None)
+            weighted |= weight is None and previous.weighted
+        if weight is not None:
+            weight = _as_float(weight, x)
         if attr is not None:
             _check_attr(attr, edge_index)
             pair_attr = attr = _as_float(attr, x)
             if not columns.is_canonical:
-                pair_attr = mean_rows(widen(attr), columns.pair, columns.ones, pairs.size(1))
-        if weight is not None:
-            weight = _as_float(weight, x)
-        return cls(columns, attr, weight, pair_size, pair_attr, arcs)
+                members = weight if weighted and weight is not None else columns.ones
+                pair_attr = _weighted_mean(attr, columns.pair, members, pairs.size(1))
+        return cls(columns, attr, weight, pair_size, pair_attr, arcs, weighted)
+
+    @property
+    def pair_weights(self) -> Weights:
+        """The mean magnitude of the weights of each pair's two arcs, or else its original edges."""
+        if not self.weighted or self._arc_weight is None:
+            return Weights(self.pair_size)
+        return Weights.of(widen(self._arc_weight).abs().view(-1, 2).mean(1))
+
+    @cached_property
+    def _arc_weight(self) -> Tensor | None:
+        return self.inherited.weight if self.weight is None else self.columns.by_arc(self.weight)
 
     def contract(
         self, merged: Graph, partition: Partition, directed: bool
@@ -194,17 +216,21 @@ class InputEdges:
             kept = flatnonzero(pick(arcs.size, rows) > 0)
             edge_index, rows = edge_index[:, kept], pick(rows, kept)
         pair_attr = _cast(merged.edge_attr, attr_like)
-        return edge_index, OutputEdges(merged.pairs, merged.edge_size, pair_attr, arcs, rows)
+        pair_size = merged.edge_size
+        if self.weighted:  # the rounds have summed weights instead
+            cluster, count = partition.cluster, partition.num_clusters
+            pair_size = ops.quotient(self.columns.pairs, cluster, count, self.pair_size)[1]
+        return edge_index, OutputEdges(
+            merged.pairs, pair_size, pair_attr, arcs, rows, self.weighted
+        )
 
     def _arcs(self, directed: bool) -> Arcs:
         """The input by arc. The repeats of a column average their features, and add weights."""
-        columns, (size, attr, weight) = self.columns, self.inherited
+        columns, (size, attr, _), weight = self.columns, self.inherited, self._arc_weight
         if self.attr is not None and not columns.is_canonical:
-            attr = mean_rows(widen(self.attr), columns.arc, columns.ones, columns.num_arcs)
+            members = self.weight if self.weighted and self.weight is not None else columns.ones
+            attr = _weighted_mean(self.attr, columns.arc, members, columns.num_arcs)
             attr = pick(attr, columns.stand_in)
-        if self.weight is not None:
-            weight = sum_rows(widen(self.weight), columns.arc, columns.num_arcs)
-            weight = pick(weight, columns.stand_in)
         if not directed:
             return Arcs(None, attr, weight)
         if attr is None and self.pair_attr is not None:
@@ -218,7 +244,8 @@ class InputEdges:
         count = 2 * pairs.size(1)
         if attr is not None:
             members = _both_ways(self.pair_size) if size is None else size
-            attr = mean_rows(widen(attr), target, members, count)
+            members = weight if self.weighted and weight is not None else members
+            attr = _weighted_mean(attr, target, members, count)
         return Arcs(
             None if size is None else sum_rows(size, target, count),
             attr,
@@ -229,6 +256,20 @@ class InputEdges:
 def arc_ids(pair: Tensor, source: Tensor, target: Tensor) -> Tensor:
     """The arc from `source` to `target` of each pair, or -1 where the pair is -1."""
     return (2 * pair).add_(source > target).clamp_(min=-1)
+
+
+def _weighted_mean(values: Tensor, group: Tensor, weight: Tensor, count: int) -> Tensor:
+    """By the magnitudes of float weights, or by whole counts."""
+    values, counts = (
+        widen(values),
+        Weights.of(weight).counts if weight.is_floating_point() else weight,
+    )
+    if not weight.requires_grad:
+        return mean_rows(values, group, counts, count)
+    weight = widen(weight).where(weight != 0, 1).view(-1, *[1] * (values.dim() - 1))
+    one = (weight / weight.detach()).to(values.dtype)  # it gives the weights their gradient
+    above, below = (mean_rows(rows, group, counts, count) for rows in (values * one, one))
+    return above / below.clamp(min=0.5)
 
 
 def _inherit(

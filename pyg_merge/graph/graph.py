@@ -17,14 +17,16 @@ class Graph:
     x: Tensor
     pairs: Tensor
     size: Tensor
-    """The number of original nodes in each node."""
+    """The number of original nodes in each node, or their weight in multiples of `unit`."""
     edge_size: Tensor
-    """The number of original edges behind each pair."""
+    """The number of original edges behind each pair, or their weight, in `edge_unit`."""
     edge_attr: Tensor | None = None
     input_edge: Tensor | None = None
     """If tracked, one edge of the first round behind each pair."""
     boundary: Tensor | None = None
-    """If tracked, the mean score and squared distance [pairs, 2] of the first round's edges."""
+    """If tracked, the means along each pair of what `veto` noted in the first round."""
+    unit: float = 1.0
+    edge_unit: float = 1.0
 
     @property
     def num_nodes(self) -> int:
@@ -48,7 +50,8 @@ class Graph:
         input_edge = None
         if self.input_edge is not None:
             input_edge = first_members(self.input_edge, edge_map, len(edge_size))
-        return Graph(x, pairs, size, edge_size, edge_attr, input_edge, boundary)
+        units = self.unit, self.edge_unit
+        return Graph(x, pairs, size, edge_size, edge_attr, input_edge, boundary, *units)
 
 
 def mean_rows(values: Tensor, group: Tensor, weight: Tensor, count: int) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -34,7 +35,7 @@ def split_regions(y: Tensor, pairs: Tensor) -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class RegionTable:
-    """A sparse table of the original nodes that each node has in each annotator's regions.
+    """A sparse table of how much each node overlaps each annotator's regions.
 
     It never has more entries than labelled original nodes, however many regions there are.
     """
@@ -42,28 +43,48 @@ class RegionTable:
     entries: Tensor
     """Sorted (node, region) columns."""
     count: Tensor
+    """The overlap of each entry, as the counts of `Weights`."""
     annotator: Tensor
     """The annotator of each region."""
     num_nodes: int
     num_annotators: int
 
     @classmethod
-    def from_labels(cls, y: Tensor, pairs: Tensor) -> RegionTable:
-        """From region ids [annotators, N] on the graph with the edges `pairs`."""
-        num_annotators, num_nodes = y.shape
-        regions = torch.stack([split_regions(ids, pairs) for ids in y], dim=1)
-        node, annotator = (regions >= 0).nonzero().T
-        counts = regions.amax(0) + 1 if num_nodes else y.new_zeros(num_annotators)
-        region = regions[node, annotator] + (counts.cumsum(0) - counts)[annotator]
-        entries, ones = torch.stack([node, region]), torch.ones_like(node)
-        return cls(entries, ones, torch.repeat_interleave(counts), num_nodes, num_annotators)
+    def from_labels(cls, y: Tensor, pairs: Tensor, counts: Tensor) -> RegionTable:
+        """From ids [annotators, N] on the graph with the edges `pairs`. Nodes weigh `counts`."""
+        return cls.from_regions(torch.stack([split_regions(ids, pairs) for ids in y]), counts)
+
+    @classmethod
+    def from_regions(cls, regions: Tensor, counts: Tensor) -> RegionTable:
+        """From regions [annotators, N] that are numbered from 0, with -1 for unlabelled."""
+        num_annotators, num_nodes = regions.shape
+        node, annotator = (regions.T >= 0).nonzero().T
+        each = regions.amax(1).long() + 1 if num_nodes else node.new_zeros(num_annotators)
+        region = regions[annotator, node] + (each.cumsum(0) - each)[annotator]
+        entries, count = torch.stack([node, region]), pick(counts, node)
+        return cls(entries, count, torch.repeat_interleave(each), num_nodes, num_annotators)
+
+    @classmethod
+    def join(cls, tables: Sequence[RegionTable]) -> RegionTable:
+        """The table of a batch of graphs, which may have different numbers of annotators."""
+        entries, nodes, regions = [], 0, 0
+        for table in tables:
+            entries.append(table.entries + table.entries.new_tensor([[nodes], [regions]]))
+            nodes, regions = nodes + table.num_nodes, regions + len(table.annotator)
+        count = torch.cat([table.count for table in tables])
+        annotator = torch.cat([table.annotator for table in tables])
+        most = max(table.num_annotators for table in tables)
+        return cls(torch.cat(entries, dim=1), count, annotator, nodes, most)
 
     def merge(self, partition: Partition) -> RegionTable:
+        return self.pool(partition.cluster, partition.num_clusters)
+
+    def pool(self, cluster: Tensor, clusters: int) -> RegionTable:
         """The table of the clusters: a quotient of the graph that joins nodes to their regions."""
-        clusters, total = partition.num_clusters, partition.num_clusters + len(self.annotator)
+        total = clusters + len(self.annotator)
         regions = torch.arange(clusters, total, device=self.count.device)
         pairs = torch.stack([self.entries[0], self.entries[1] + self.num_nodes])
-        mapping = torch.cat([partition.cluster, regions])
+        mapping = torch.cat([cluster, regions])
         entries, count, _ = ops.quotient(pairs, mapping, total, self.count)
         entries[1] -= clusters
         return replace(self, entries=entries, count=count, num_nodes=clusters)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -14,9 +14,10 @@ from .adjacency import Adjacency
 from .checks import as_ids, check_features, check_finite, check_tensor, require, widen
 from .edge_data import InputEdges
 from .graph import Graph
-from .info import MergeInfo, SparseState, check_info
+from .info import MergeInfo, Record, SparseState, check_info
 from .partition import Partition
 from .steps import Step
+from .weights import Weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +25,7 @@ class SparseInput:
     """A checked input: its working `graph`, and what the output needs to know of the rest."""
 
     graph: Graph
+    weights: Weights
     edges: InputEdges
     batch: Tensor
     previous: MergeInfo | None
@@ -38,17 +40,20 @@ class SparseInput:
         info: MergeInfo | None = None,
         edge_attr: Tensor | None = None,
         edge_weight: Tensor | None = None,
+        node_weight: Tensor | None = None,
     ) -> SparseInput:
         check_features(x, 2)
         check_finite("x", x)
-        size = node_sizes(info, x)
-        previous = None if info is None else info.edges
+        weights = node_weights(x, info, node_weight)
+        previous = None if info is None else info._record.pooled_edges
         edges = InputEdges.read(x, edge_index, edge_attr, edge_weight, previous)
         pairs, features = edges.columns.pairs, widen(x)
         batch = _read_batch(batch, pairs, len(x))
         pair_attr = None if edges.pair_attr is None else edges.pair_attr.to(features.dtype)
-        graph = Graph(features, pairs, size, edges.pair_size, pair_attr)
-        return cls(graph, edges, batch, info, x.dtype)
+        lengths = edges.pair_weights
+        graph = Graph(features, pairs, weights.counts, lengths.counts, pair_attr)
+        graph = replace(graph, unit=weights.unit, edge_unit=lengths.unit)
+        return cls(graph, weights, edges, batch, info, x.dtype)
 
     def report(
         self,
@@ -62,21 +67,11 @@ class SparseInput:
     ) -> SparseState:
         """The output for `merged`, which is this input contracted by `partition`."""
         edge_index, edges = self.edges.contract(merged, partition, directed)
-        cluster = partition.cluster
-        info = MergeInfo(
-            cluster=cluster,
-            labels=cluster if self.previous is None else pick(cluster, self.previous.labels),
-            size=merged.size,
-            gate=gate,
-            previous=self.previous,
-            first=partition.first,
-            input_edge_index=self.edges.columns.edge_index,
-            input_pairs=self.graph.pairs,
-            input_batch=self.batch,
-            steps=steps,
-            edges=edges,
-            choices=choices,
-        )
+        cluster, pooled = partition.cluster, self.weights._replace(counts=merged.size)
+        given = self.edges.columns.edge_index, self.graph.pairs, self.batch, self.weights
+        record = Record(*given, partition, pooled, edges, steps, choices)
+        labels = cluster if self.previous is None else pick(cluster, self.previous.labels)
+        info = MergeInfo(cluster, labels, pooled.values(), gate, self.previous, record)
         x = merged.x if gate is None else merged.x * gate[:, None]
         last = steps[-1].partition if steps else partition
         if gate is None and last.merges == 0:
@@ -93,6 +88,7 @@ def contract(
     info: MergeInfo | None = None,
     edge_attr: Tensor | None = None,
     edge_weight: Tensor | None = None,
+    node_weight: Tensor | None = None,
     *,
     directed: bool = False,
 ) -> SparseState:
@@ -105,21 +101,22 @@ def contract(
     >>> state.x.flatten(), state.info.size
     (tensor([2., 6.]), tensor([2, 2]))
     """
-    source = SparseInput.read(x, edge_index, batch, info, edge_attr, edge_weight)
+    source = SparseInput.read(x, edge_index, batch, info, edge_attr, edge_weight, node_weight)
     partition = Partition.from_ids(as_ids("cluster", cluster, x.device, len(x)))
     within = source.batch[partition.first][partition.cluster] == source.batch
     require(within.all(), "`cluster` has an id that covers two graphs of `batch`")
     return source.report(source.graph.contract(partition), partition, directed=directed)
 
 
-def node_sizes(info: MergeInfo | None, x: Tensor) -> Tensor:
-    """The number of original nodes behind each row of `x`."""
-    if info is None:
-        return ops.ones(x.size(0), x.device)
-    check_tensor("info", check_info(info).size, x.device)
-    if len(info.size) != len(x):
-        raise ValueError(f"`info` describes {len(info.size)} nodes, but `x` has {len(x)}")
-    return info.size
+def node_weights(x: Tensor, info: MergeInfo | None, node_weight: Tensor | None = None) -> Weights:
+    """What each row of `x` weighs: `node_weight`, or else its original nodes."""
+    if info is not None:
+        check_tensor("info", check_info(info).size, x.device)
+        if len(info.size) != len(x):
+            raise ValueError(f"`info` describes {len(info.size)} nodes, but `x` has {len(x)}")
+    if node_weight is not None:
+        return Weights.read("node_weight", node_weight, x)
+    return Weights(ops.ones(len(x), x.device)) if info is None else info._record.pooled_weights
 
 
 def _read_batch(batch: Tensor | None, pairs: Tensor, num_nodes: int) -> Tensor:

@@ -24,10 +24,13 @@ def hold_to_boundaries(graph: Graph, score: Tensor) -> tuple[Graph, Tensor]:
     In the first round, it leaves the scores alone and notes them on the graph.
     """
     square = ops.euclidean(graph.x, graph.pairs).square()
-    if graph.boundary is None:
-        return replace(graph, boundary=torch.stack([score, square], dim=1)), score
-    first_score, first_square = graph.boundary.unbind(1)
     noise = (0.5 / graph.size.to(score.dtype))[graph.pairs].sum(0)
+    if graph.boundary is None:
+        # Fractional weights count no samples, so noise is taken relative to this round's.
+        noted = [score, square] if graph.unit == 1 else [score, square, noise]
+        return replace(graph, boundary=torch.stack(noted, dim=1)), score
+    first_score, first_square, *first_noise = graph.boundary.unbind(1)
+    noise = noise / first_noise[0] if first_noise else noise
     excess, tiny = _RISE * (square - _MARGIN * noise * first_square).relu(), 1e-18
     say = excess / excess.maximum(first_square).clamp(min=tiny**2)
     say = say * (noise <= 0.5)  # a single node is what the scorer knows how to judge

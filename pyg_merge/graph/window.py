@@ -27,10 +27,13 @@ def surroundings(
     edges = flatnonzero(inside[u] | inside[v])
     member = inside.index_fill(0, graph.pairs[:, edges].flatten(), True)
     nodes = flatnonzero(member)
-    tracked = graph.edge_attr, graph.input_edge, graph.boundary
+    edge_attr, input_edge, boundary = (
+        None if values is None else values[edges]
+        for values in (graph.edge_attr, graph.input_edge, graph.boundary)
+    )
     pairs = (member.cumsum(0) - 1)[graph.pairs[:, edges]]
-    kept = (None if values is None else values[edges] for values in tracked)
-    subgraph = Graph(graph.x[nodes], pairs, graph.size[nodes], graph.edge_size[edges], *kept)
+    own = graph.x[nodes], pairs, graph.size[nodes], graph.edge_size[edges]
+    subgraph = Graph(*own, edge_attr, input_edge, boundary, graph.unit, graph.edge_unit)
     complete = inside if open_nodes is None else inside.index_fill(0, open_nodes, False)
     return nodes, subgraph, flatnonzero(~complete[nodes])
 

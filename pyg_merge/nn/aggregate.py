@@ -11,7 +11,7 @@ from ..graph import dense
 from ..graph.adjacency import Adjacency, as_edge_index
 from ..graph.checks import check_channels, check_features, check_finite, check_tensor, widen
 from ..graph.info import MergeInfo
-from ..graph.sparse import node_sizes
+from ..graph.sparse import node_weights
 
 
 class _Aggregate(Module):
@@ -61,14 +61,23 @@ class SAGEAggregate(_Aggregate):
     """
 
     @torch.compiler.disable
-    def forward(self, x: Tensor, edge_index: Adjacency, info: MergeInfo | None = None) -> Tensor:
-        """Take `x` [N, D], the edges, and the last merge's `info`, as `MergePooling` does."""
-        return self._update(x, neighborhood_mean(x, edge_index, info))
+    def forward(
+        self,
+        x: Tensor,
+        edge_index: Adjacency,
+        info: MergeInfo | None = None,
+        node_weight: Tensor | None = None,
+    ) -> Tensor:
+        """Take `x` [N, D], the edges, and `info` or `node_weight`, as `MergePooling` does."""
+        return self._update(x, neighborhood_mean(x, edge_index, info, node_weight))
 
 
-def neighborhood_mean(x: Tensor, edge_index: Adjacency, info: MergeInfo | None) -> Tensor:
+def neighborhood_mean(
+    x: Tensor, edge_index: Adjacency, info: MergeInfo | None, node_weight: Tensor | None = None
+) -> Tensor:
     """The mean over the original nodes in each node and its neighbours."""
     check_features(x, 2)
     check_finite("x", x)
     pairs = ops.undirected(as_edge_index(edge_index, len(x), x.device), len(x))
-    return ops.neighbor_mean(widen(x), pairs, node_sizes(info, x))[0].to(x.dtype)
+    counts = node_weights(x, info, node_weight).counts
+    return ops.neighbor_mean(widen(x), pairs, counts)[0].to(x.dtype)

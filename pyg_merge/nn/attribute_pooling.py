@@ -14,6 +14,7 @@ from ..graph.graph import mean_rows
 from ..graph.info import MergeInfo
 from ..graph.partition import first_members
 from ..graph.reduce import sum_rows
+from ..graph.weights import Weights
 from ..ops import flatnonzero
 from .attribute_kinds import is_label, split_of
 
@@ -41,7 +42,8 @@ def pool_nodes(
             mask = torch.zeros_like(labels, dtype=torch.bool).index_fill_(0, listed[key], True)
             masks.append((split, mask))
     voting = _voting(masks, labels, len(info.size))
-    out = _pool_all(rows, labels, voting, len(info.size), label_keys)
+    counts = info.layers()[0]._record.weights.counts
+    out = _pool_all(rows, labels, voting, len(info.size), label_keys, counts)
     for key, value in ids.items():
         if key in listed:
             kept = flatnonzero(voting[listed[key]] >= 0)
@@ -57,19 +59,20 @@ def pool_edges(rows: Attributes, info: MergeInfo, label_keys: Collection[str]) -
     """Pool the attributes with `rows` per original column, by direction, as the layers do."""
     if not rows:
         return {}
-    layers = info.layers()
-    directed = all(layer.edges.directed for layer in layers)
-    columns = Columns(layers[0].input_edge_index, layers[0].input_pairs, len(info.labels))
+    layers = [layer._record for layer in info.layers()]
+    directed = all(layer.pooled_edges.directed for layer in layers)
+    columns = Columns(layers[0].edge_index, layers[0].pairs, len(info.labels))
     pairs, target = columns.contract(info.labels, len(info.size), directed)
-    if not torch.equal(pairs, info.edges.pairs):
+    if not torch.equal(pairs, layers[-1].pooled_edges.pairs):
         raise ValueError(f"`model` edits edges between merges, so {list(rows)} cannot follow them")
     if directed:
-        output = info.edges.rows
+        output = layers[-1].pooled_edges.rows
     else:
         edge_index, pair = ops.directed(pairs, len(info.size))
         output = arc_ids(pair, *edge_index)
     # First the repeats of each arc are pooled, and then the arcs between two clusters, which
     # stay in the order of their first columns.
+    weighted = "edge_weight" in rows and layers[0].pooled_edges.weighted
     places = torch.arange(len(columns.arc), device=target.device)
     first = first_members(places, columns.arc, columns.num_arcs)
     order = first[columns.stand_in].argsort(stable=True)
@@ -78,7 +81,10 @@ def pool_edges(rows: Attributes, info: MergeInfo, label_keys: Collection[str]) -
         (target[order], 2 * pairs.size(1), output),
     ):
         voting = _voting(_masks(rows, group), group, count)
-        pooled = _pool_all(rows, group, voting, count, label_keys)
+        counts = (
+            Weights.of(rows["edge_weight"].flatten()).counts if weighted else torch.ones_like(group)
+        )
+        pooled = _pool_all(rows, group, voting, count, label_keys, counts)
         rows = {key: _select(value, chosen) for key, value in pooled.items()}
     return dict(rows)
 
@@ -106,22 +112,27 @@ def _voting(masks: list[tuple[int, Tensor]], group: Tensor, count: int) -> Tenso
 
 
 def _pool_all(
-    rows: Attributes, group: Tensor, voting: Tensor, count: int, label_keys: Collection[str]
+    rows: Attributes,
+    group: Tensor,
+    voting: Tensor,
+    count: int,
+    label_keys: Collection[str],
+    counts: Tensor,
 ) -> dict[str, Any]:
     out = {}
     for key, value in rows.items():
-        if key == "edge_weight":
+        if key in ("node_weight", "edge_weight"):
             weight = torch.as_tensor(value, device=group.device)
             wide = widen(weight) if weight.is_floating_point() else weight.long()
             total = sum_rows(wide, group, count)
             out[key] = total.to(weight.dtype) if weight.is_floating_point() else total
         else:
             by_split = key in label_keys or is_label(key) or split_of(key, "mask") is not None
-            out[key] = _pool(value, voting if by_split else group, count)
+            out[key] = _pool(value, voting if by_split else group, count, counts)
     return out
 
 
-def _pool(values: Any, group: Tensor, count: int) -> Any:
+def _pool(values: Any, group: Tensor, count: int, counts: Tensor) -> Any:
     """One value for each of `count` groups, arbitrary for an empty one. Group -1 is left out."""
     if count == 0:
         return values[:0]
@@ -129,24 +140,25 @@ def _pool(values: Any, group: Tensor, count: int) -> Any:
         places = torch.arange(len(group), device=group.device)
         return _select(values, first_members(places, group, count).clamp(max=len(group) - 1))
     pool = _mean if values.is_floating_point() else _vote
-    return pool(_as_matrix(values), group, count).to(values.dtype).view(count, *values.shape[1:])
+    pooled = pool(_as_matrix(values), group, count, counts)
+    return pooled.to(values.dtype).view(count, *values.shape[1:])
 
 
-def _mean(rows: Tensor, group: Tensor, count: int) -> Tensor:
+def _mean(rows: Tensor, group: Tensor, count: int, counts: Tensor) -> Tensor:
     """The mean of the entries that are not NaN, or NaN if all are."""
-    rows, missing, ones = widen(rows), rows.isnan(), torch.ones_like(group)
-    known = mean_rows((~missing).to(rows.dtype), group, ones, count)
-    return mean_rows(rows.masked_fill(missing, 0), group, ones, count) / known
+    rows, missing = widen(rows), rows.isnan()
+    known = mean_rows((~missing).to(rows.dtype), group, counts, count)
+    return mean_rows(rows.masked_fill(missing, 0), group, counts, count) / known
 
 
-def _vote(rows: Tensor, group: Tensor, count: int) -> Tensor:
+def _vote(rows: Tensor, group: Tensor, count: int, counts: Tensor) -> Tensor:
     """The most frequent row with no negative entry, or any row if all have one."""
     keyed = torch.cat([group[:, None], rows], dim=1)[group >= 0]
-    keyed, votes = keyed.unique(dim=0, return_counts=True)
-    votes *= (keyed >= 0).all(dim=1)
-    # The vote count leads and the place follows, so a tie goes to the largest value.
-    rank = votes * len(keyed) + torch.arange(len(keyed), device=keyed.device)
-    winner = rank.new_zeros(count).scatter_reduce_(0, keyed[:, 0], rank, "amax") % len(keyed)
+    keyed, choice = keyed.unique(dim=0, return_inverse=True)
+    votes = sum_rows(counts[group >= 0], choice, len(keyed)) * (keyed >= 0).all(dim=1)
+    order = votes.argsort(stable=True)  # so a tie goes to the largest value
+    places = torch.arange(len(keyed), device=keyed.device)
+    winner = order[order.new_zeros(count).scatter_reduce_(0, keyed[order, 0], places, "amax")]
     return keyed[winner, 1:]
 
 

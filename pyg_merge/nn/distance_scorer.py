@@ -28,9 +28,10 @@ class DistanceScorer(FusedScorer):
     clusters. The score falls steadily with the distance, and is 0.5 where that is 1. A fresh
     scorer ranks neighbours about as the Euclidean distance does. docs/method.md has the formula.
 
-    The first input with unequal neighbours sets the unit of the features, and the first `edge_attr`
-    those of its channels. They are buffers, and are saved with the weights. A trial run, in
-    `eval()` and with no gradients, sets them only until the first call of another kind.
+    The first input with unequal neighbours sets the unit of the features and that of a fractional
+    `node_weight`, and the first `edge_attr` those of its channels. They are buffers, and are saved
+    with the weights. A trial run, in `eval()` and with no gradients, sets them only until the first
+    call of another kind.
 
     Args:
         in_channels: The width of the features, or -1 to take it from the first input.
@@ -45,6 +46,7 @@ class DistanceScorer(FusedScorer):
     """
 
     units: Tensor
+    size_unit: Tensor
     edge_units: Tensor
     measured: Tensor
     _known: tuple[Tensor | None, list[float]]
@@ -61,6 +63,7 @@ class DistanceScorer(FusedScorer):
         # so that DistributedDataParallel finds no unused parameter when there is no `edge_attr`.
         self.coefficients = Parameter(torch.empty(_SCALARS + 1 + edge_channels))
         self.register_buffer("units", torch.empty(2))  # the logarithms of a distance and a norm
+        self.register_buffer("size_unit", torch.empty(()))  # the weight that counts as one sample
         self.register_buffer("edge_units", torch.empty(2, edge_channels))  # centres and deviations
         self.register_buffer("measured", torch.empty(2))  # for nodes and for edges
         self.register_load_state_dict_post_hook(_forget)
@@ -73,6 +76,7 @@ class DistanceScorer(FusedScorer):
             self._draw()
         self.coefficients.normal_(0, 0.01)[: _SCALARS + 1] = 0
         self.units.zero_()
+        self.size_unit.fill_(1)
         self.edge_units[0], self.edge_units[1] = 0, 1
         self.measured.zero_()
         _forget(self)
@@ -92,6 +96,8 @@ class DistanceScorer(FusedScorer):
             raise ValueError("`context` must have a size per node, and a row per pair")
         if not self._is_measured(0):
             self._measure_nodes(x.detach(), pairs)
+            self.size_unit.fill_(1 if getattr(context, "_whole", True) else _typical(size))
+        size = size / self.size_unit.to(x.dtype)
         coefficients = self.coefficients.to(x.dtype)
         stretch = None if attr is None else self._stretch(attr.to(x), coefficients[_SCALARS:])
         scalars = coefficients[:_SCALARS]
@@ -163,6 +169,11 @@ class DistanceScorer(FusedScorer):
         # A matrix-vector product would round a row by its position, which breaks ties.
         logit = terms.sum(1, dtype=widest(attr)).to(attr.dtype) + coefficients[0]
         return (1 + (2 * logit).clamp(max=30).exp()) / 2
+
+
+def _typical(size: Tensor) -> Tensor | float:
+    """The median weight of the nodes that have any to speak of."""
+    return size[size >= 1e-3 * size.mean()].median() if len(size) else 1.0
 
 
 def _forget(scorer: DistanceScorer, *_: object) -> None:

@@ -1,14 +1,16 @@
 """Losses that teach merges from region ids."""
 
+from collections.abc import Iterator, Sequence
+
 import torch
 from torch import Tensor
 
 from .. import ops
 from ..graph import dense
 from ..graph.checks import as_ids, check_finite
-from ..graph.info import MergeInfo, check_info
+from ..graph.info import MergeInfo, Record, check_info
 from ..graph.regions import RegionTable, split_regions
-from ..graph.steps import replay
+from ..graph.steps import Step, replay
 from ..ops import pick
 
 
@@ -46,8 +48,8 @@ def read_regions(
 def merge_loss(info: MergeInfo, y: Tensor, size_power: float = 0.0) -> Tensor:
     """The mean cross-entropy over the edges scored in every round and layer behind `info`.
 
-    An edge's target is the chance that one original node drawn from each side has the same region
-    id. Memory is linear in the nodes and edges, however many regions there are.
+    An edge's target is the chance that one original node drawn from each side, by `node_weight`,
+    has the same region id. Memory is linear in the nodes and edges, however many regions there are.
 
     Args:
         info: The last layer's `info`.
@@ -56,32 +58,43 @@ def merge_loss(info: MergeInfo, y: Tensor, size_power: float = 0.0) -> Tensor:
             images, where the few edges between large regions decide the result.
     """
     layers = supervised_layers(info)
-    y = as_ids("y", y, info.labels.device)
-    if y.dim() not in (1, 2) or y.size(-1) != len(info.labels) or (y.dim() == 2 and len(y) == 0):
-        raise ValueError(
-            f"`y` must have shape [{len(info.labels)}] or [annotators, {len(info.labels)}], "
-            f"an id per original node, not {list(y.shape)}"
-        )
-    table = RegionTable.from_labels(torch.atleast_2d(y), layers[0].input_pairs)
-    terms = []
+    y = read_labels(y, len(info.labels), info.labels.device)
+    table = RegionTable.from_labels(y, layers[0].pairs, layers[0].weights.counts)
+    terms: list[tuple[Tensor, Tensor, Tensor]] = []
     for layer in layers:
-        for step, counts in replay(layer.steps, table, RegionTable.merge, RegionTable.restrict):
-            target, known = counts.agreement(step.pairs, step.score.dtype)
-            weight = known.to(target.dtype)
-            if size_power != 0:
-                weight *= (
-                    pick(step.size, step.pairs[0]).minimum(pick(step.size, step.pairs[1]))
-                    ** size_power
-                )
-            terms.append((step.score, target, weight))
-        if layer is not info:
+        terms += merge_terms(layer.steps, table, layer.weights.unit, size_power)
+        if layer is not layers[-1]:
             table = table.merge(layer.partition)
     return weighted_cross_entropy(terms)
 
 
-def supervised_layers(info: MergeInfo) -> list[MergeInfo]:
+def read_labels(y: Tensor, num_nodes: int, device: torch.device) -> Tensor:
+    """Check region ids, and return them as [annotators, N]."""
+    y = as_ids("y", y, device)
+    if y.dim() not in (1, 2) or y.size(-1) != num_nodes or (y.dim() == 2 and len(y) == 0):
+        raise ValueError(
+            f"`y` must have shape [{num_nodes}] or [annotators, {num_nodes}], "
+            f"an id per original node, not {list(y.shape)}"
+        )
+    return torch.atleast_2d(y)
+
+
+def merge_terms(
+    steps: Sequence[Step], table: RegionTable, unit: float, size_power: float
+) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """The score, the target and the weight of each round's edges."""
+    for step, overlaps in replay(steps, table, RegionTable.merge, RegionTable.restrict):
+        target, known = overlaps.agreement(step.pairs, step.score.dtype)
+        weight = known.to(target.dtype)
+        if size_power != 0:
+            smaller = pick(step.size, step.pairs[0]).minimum(pick(step.size, step.pairs[1]))
+            weight *= (smaller.to(weight.dtype) * unit) ** size_power
+        yield step.score, target, weight
+
+
+def supervised_layers(info: MergeInfo) -> list[Record]:
     """The layers behind `info`, of which at least one must have scored edges."""
-    layers = check_info(info).layers()
+    layers = [layer._record for layer in check_info(info).layers()]
     if not any(layer.steps for layer in layers):
         raise ValueError("`info` has no scores: it is detached, or no MergePooling made it")
     return layers

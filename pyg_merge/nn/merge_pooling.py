@@ -11,7 +11,7 @@ from torch.nn import Module
 from torch_geometric.nn.inits import reset
 
 from ..graph.adjacency import Adjacency
-from ..graph.checks import check_channels, check_positive, check_tensor, check_threshold
+from ..graph.checks import check_channels, check_positive, check_size, check_tensor, check_threshold
 from ..graph.graph import Graph
 from ..graph.hierarchy import Hierarchy
 from ..graph.info import MergeInfo, SparseState, check_info
@@ -19,8 +19,9 @@ from ..graph.quota import run_to_ratio
 from ..graph.reduce import Reduce, check_reduce, pool_rows
 from ..graph.rounds import run_rounds
 from ..graph.rule import ANY_SCORE, MEMBERS, Linkage, Rule, Scores
-from ..graph.sparse import SparseInput, node_sizes
+from ..graph.sparse import SparseInput, node_weights
 from ..graph.steps import Step, outcome
+from ..graph.weights import count_at_most
 from ..ops import pick
 from .distance_scorer import DistanceScorer
 from .gate import merge_gate
@@ -51,7 +52,7 @@ class MergePooling(Module):
         gate: Scale each output row by the mean score of the edges that merged it, as `EdgePooling`
             does. Rows that did not merge are not scaled.
         scorer: A module called as `scorer(x, pairs, context)`, in place of a `DistanceScorer`.
-        max_size: No cluster grows past this many original nodes. It replaces the bound of 8.
+        max_size: No cluster grows past this size, as in `info.size`. It replaces the bound of 8.
         ratio: Leave ⌈ratio·nodes⌉ nodes in each graph, or as few as its components and `max_size`
             allow. It takes the place of `threshold` and `rounds`.
         reduce: The output row is the `"mean"`, `"sum"`, `"max"` or `"min"` of the cluster's rows.
@@ -76,7 +77,7 @@ class MergePooling(Module):
         threshold: float | Sequence[float] | None = None,
         gate: bool = False,
         scorer: Module | None = None,
-        max_size: int | None = None,
+        max_size: float | None = None,
         *,
         ratio: float | None = None,
         reduce: Reduce = "mean",
@@ -111,6 +112,7 @@ class MergePooling(Module):
         info: MergeInfo | None = None,
         edge_attr: Tensor | None = None,
         edge_weight: Tensor | None = None,
+        node_weight: Tensor | None = None,
     ) -> SparseState:
         """Merge, and return `(x, edge_index, batch, info)`.
 
@@ -124,9 +126,12 @@ class MergePooling(Module):
                 and edge data on.
             edge_attr: Edge features [E] or [E, C]. They come out as `info.edge_attr`.
             edge_weight: Edge weights [E], by default the values of an `adj_t`. They come out summed
-                as `info.edge_weight`, and do not affect what merges.
+                as `info.edge_weight`. The magnitudes of those given here also weight the means of
+                `edge_attr`, and are the scorer's `edge_size`.
+            node_weight: How much each node counts [N], such as its pixels or its area, in place of
+                1 or `info.size`. Sizes, means, `max_size` and the losses follow it.
         """
-        source = self._read(x, edge_index, batch, info, edge_attr, edge_weight)
+        source = self._read(x, edge_index, batch, info, edge_attr, edge_weight, node_weight)
         graph, (merged, steps) = source.graph, self._merge(source)
         partition, rows = outcome(steps), merged.x
         if self.reduce != "mean":
@@ -159,7 +164,7 @@ class MergePooling(Module):
         """
         check_tensor("x", x)
         info = check_info(unpool_info if info is None else info)
-        node_sizes(info, x)
+        node_weights(x, info)
         check_positive("layers", layers)
         stack = info.layers()[::-1]
         if layers is not None and layers > len(stack):
@@ -168,9 +173,9 @@ class MergePooling(Module):
             if info.gate is not None and x.is_floating_point():
                 x = (x / info.gate.view(-1, *[1] * (x.dim() - 1))).to(x.dtype)
             rows, x = x, pick(x, info.cluster)
-            if info.choices is not None and x.requires_grad:
+            if info._record.choices is not None and x.requires_grad:
                 x = teach_from_unpooled(x, rows, info)
-        return x, info.input_edge_index, info.input_batch.contiguous()
+        return x, info.edge_index, info.batch
 
     @torch.compiler.disable
     @torch.no_grad()
@@ -182,17 +187,18 @@ class MergePooling(Module):
         info: MergeInfo | None = None,
         edge_attr: Tensor | None = None,
         edge_weight: Tensor | None = None,
+        node_weight: Tensor | None = None,
     ) -> Hierarchy:
         """Merge to the end, and return every merge, to be cut at any level.
 
         It takes the arguments of `forward`. Rounds run as with `rounds=None` and no `ratio`, and
         then at ever lower thresholds, until no pair is left that `max_size` allows.
         """
-        source = self._read(x, edge_index, batch, info, edge_attr, edge_weight)
-        return Hierarchy.build(source, *self._settings())
+        source = self._read(x, edge_index, batch, info, edge_attr, edge_weight, node_weight)
+        return Hierarchy.build(source, *self._settings(source.graph.unit))
 
     def _merge(self, source: SparseInput) -> tuple[Graph, list[Step]]:
-        rule, thresholds = self._settings()
+        rule, thresholds = self._settings(source.graph.unit)
         if self.training and self.dropout > 0:
             rule = replace(rule, dropout=self.dropout)
         if self.ratio is not None:
@@ -207,12 +213,12 @@ class MergePooling(Module):
         plain = self.threshold is None and self.rounds == 1 and self.linkage != "all"
         return self.ratio is not None or (plain and isinstance(self.scorer, DistanceScorer))
 
-    def _settings(self) -> tuple[Rule, list[float]]:
+    def _settings(self, unit: float = 1.0) -> tuple[Rule, list[float]]:
         """Check the attributes, which users may change between calls."""
         if self.linkage not in get_args(Linkage):
             raise ValueError(f"`linkage` must be one of {get_args(Linkage)}, not {self.linkage!r}")
         check_positive("rounds", self.rounds)
-        check_positive("max_size", self.max_size)
+        check_size("max_size", self.max_size)
         check_reduce(self.reduce)
         if self.ratio is not None and not 0 < self.ratio <= 1:
             raise ValueError(f"`ratio` must be above 0 and at most 1, not {self.ratio}")
@@ -226,7 +232,7 @@ class MergePooling(Module):
         thresholds = [check_threshold(t) for t in given]
         if not 1 <= len(thresholds) <= (self.rounds or len(thresholds)):
             raise ValueError(f"`threshold` has {len(thresholds)} values for rounds={self.rounds}")
-        return Rule(self._score, self.linkage, self.max_size), thresholds
+        return Rule(self._score, self.linkage, count_at_most(self.max_size, unit)), thresholds
 
     def _read(self, x: Tensor, *rest: Any) -> SparseInput:
         source = SparseInput.read(x, *rest)

@@ -21,6 +21,7 @@ from ..graph.checks import (
     widen,
 )
 from ..graph.graph import Graph
+from ..graph.weights import Weights
 
 _INITIAL_LOGIT = 1.0
 
@@ -40,16 +41,18 @@ class ScorerContext:
         self._distance: tuple[Tensor, Tensor | None] | None = None
         # Whether the gradient will come from comparing neighbours, which says nothing of scale.
         self._compares = False
+        # Whether sizes are counts, and not measures in some unit.
+        self._whole = True
 
     @property
     def size(self) -> Tensor:
-        """The number of original nodes in each node, as floats."""
+        """The number of original nodes in each node, or their `node_weight`, as floats."""
         self._was_read = True
         return self._size()
 
     @property
     def edge_size(self) -> Tensor:
-        """The number of original edges behind each pair, as floats."""
+        """The number of original edges behind each pair, or their `edge_weight`, as floats."""
         self._was_read = True
         return self._edge_size()
 
@@ -186,10 +189,13 @@ class BoundaryScorer(_Perceptron):
 
 
 def context_of(graph: Graph) -> ScorerContext:
+    nodes, edges = Weights(graph.size, graph.unit), Weights(graph.edge_size, graph.edge_unit)
     dtype = graph.x.dtype
-    return ScorerContext(
-        lambda: graph.size.to(dtype), lambda: graph.edge_size.to(dtype), graph.edge_attr
+    context = ScorerContext(
+        lambda: nodes.values(dtype), lambda: edges.values(dtype), graph.edge_attr
     )
+    context._whole = graph.unit == 1
+    return context
 
 
 def run_scorer(

@@ -180,24 +180,27 @@ class SparseSequential(_Stack):
         info: MergeInfo | None = None,
         edge_attr: Tensor | None = None,
         edge_weight: Tensor | None = None,
+        node_weight: Tensor | None = None,
     ) -> SparseState:
         """The state after the last layer. The arguments are those of `MergePooling`."""
         check_features(x, 2)
-        merged, edge_data = False, (edge_attr, edge_weight)
+        merged, given = False, (edge_attr, edge_weight, node_weight)
         for layer in self.layers:
             if isinstance(layer, MergePooling):
-                x, edge_index, batch, info = layer(x, edge_index, batch, info, *edge_data)
-                merged, edge_data = True, (None, None)
+                x, edge_index, batch, info = layer(x, edge_index, batch, info, *given)
+                merged, given = True, (None, None, None)
+            elif isinstance(layer, SAGEAggregate):
+                x = layer(x, edge_index, info, given[2])
             elif isinstance(layer, SparseConv) and info is None:
                 x = layer(x, _simple_edges(edge_index, x))
-            elif isinstance(layer, SAGEAggregate | SparseConv):
+            elif isinstance(layer, SparseConv):
                 x = layer(x, edge_index, info)
             else:
                 x = self._on_rows(layer, x, batch)
         if merged and batch is not None and info is not None:
             return SparseState(x, edge_index, batch, info)
         alone = torch.arange(len(x), device=x.device)
-        return contract(x, edge_index, alone, batch, info, *edge_data)
+        return contract(x, edge_index, alone, batch, info, *given)
 
 
 def is_dense(model: Module) -> bool:

@@ -36,7 +36,8 @@ def edge_choices(scorer: Module, graph: Graph) -> Tensor | None:
         return None
     attr = None if graph.edge_attr is None else graph.edge_attr.detach()
     constants = graph.x.detach(), graph.pairs, graph.size, graph.edge_size, attr
-    return _Choices.apply(scorer, list(weights), constants, *weights.values())
+    units = {"unit": graph.unit, "edge_unit": graph.edge_unit}
+    return _Choices.apply(scorer, list(weights), (constants, units), *weights.values())
 
 
 def teach_from_pooled(
@@ -51,15 +52,17 @@ def teach_from_pooled(
 @torch.compiler.disable
 def teach_from_unpooled(copies: Tensor, rows: Tensor, info: MergeInfo) -> Tensor:
     """`copies`, unpooled from `rows`. A node that joins a cluster receives its row."""
-    saved = rows.detach().clone(), info.cluster, info.input_pairs
-    return _Teach.apply(copies, info.choices, _unpooled_effects, saved)
+    saved = rows.detach().clone(), info.cluster, info._record.pairs
+    return _Teach.apply(copies, info._record.choices, _unpooled_effects, saved)
 
 
 def _pooled_effects(grad: Tensor, x: Tensor, centres: Tensor | None, *rest: Tensor) -> Tensor:
     cluster, pairs, node_size, size = rest
     if centres is None:
         return ops.join_effects(x, grad * _POOLED_WEIGHT, None, cluster, pairs)
-    effects = ops.join_effects(x, grad * (_POOLED_WEIGHT / size)[:, None], centres, cluster, pairs)
+    effects = ops.join_effects(
+        x, grad * (_POOLED_WEIGHT / size.to(grad.dtype))[:, None], centres, cluster, pairs
+    )
     return effects.mul_(pick(node_size, pairs.flatten()).view_as(pairs))
 
 
@@ -86,14 +89,16 @@ class _Choices(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, scorer: Module, names: list[str], graph: Any, *weights: Tensor) -> Tensor:
         ctx.scorer, ctx.names, ctx.buffers = scorer, names, dict(scorer.named_buffers())
-        ctx.save_for_backward(*weights, *graph)
-        return graph[0].new_zeros(()).expand(graph[1].shape)
+        (x, pairs, *rest), ctx.units = graph
+        ctx.save_for_backward(*weights, x, pairs, *rest)
+        return x.new_zeros(()).expand(pairs.shape)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, effects: Tensor) -> tuple[Tensor | None, ...]:
         saved, count = ctx.saved_tensors, len(ctx.names)
-        weights, graph = [w.detach().requires_grad_() for w in saved[:count]], Graph(*saved[count:])
+        weights = [w.detach().requires_grad_() for w in saved[:count]]
+        graph = Graph(*saved[count:], **ctx.units)
         named = dict(zip(ctx.names, weights, strict=True))
         with torch.enable_grad():
             logit = _logits(ctx.scorer, named, ctx.buffers, graph)

@@ -69,20 +69,21 @@ def task_merge_loss(
     with torch.no_grad():
         features = widen(x)
         rows = torch.cat([features, *_targets(y, predict(features).size(1))], dim=1)
-        start = _Means(rows.to(features.dtype), torch.ones_like(info.labels))
+        start = _Means(rows.to(features.dtype), layers[0].weights.counts)
         for layer in layers:
             for step, (rows, size) in replay(layer.steps, start, _Means.merge, _Means.restrict):
                 total, gain = rows.new_empty(len(rows)), rows.new_empty(len(step.score))
+                size = size.to(rows.dtype) * layers[0].weights.unit
                 for chunk in ops.chunks(len(total), rows.size(1), rows.device):
                     total[chunk] = cost(rows[chunk]) * size[chunk]
                 for chunk in ops.chunks(len(gain), rows.size(1), rows.device):
                     u, v = step.pairs[:, chunk]
                     joint_size = pick(size, u) + pick(size, v)
-                    share = pick(size, v).to(rows.dtype) / joint_size
+                    share = pick(size, v) / joint_size
                     joint = cost(pick(rows, u).lerp_(pick(rows, v), share[:, None])) * joint_size
                     gain[chunk] = pick(total, u) + pick(total, v) - joint
                 terms.append((step.score, (gain > 0).to(gain.dtype), gain.abs()))
-            if layer is not info:
+            if layer is not layers[-1]:
                 start = start.merge(layer.partition)
     return weighted_cross_entropy(terms)
 

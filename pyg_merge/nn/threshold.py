@@ -92,8 +92,8 @@ def partition_score(
 
 def _labelled_graphs(info: MergeInfo, y: Tensor) -> list[NDArray[Any]]:
     """For each graph, the [2, nodes] regions and labels of its labelled nodes."""
-    first = info.layers()[0]
-    region = split_regions(as_ids("y", y, info.labels.device, len(info.labels)), first.input_pairs)
-    batch, order = first.input_batch[region >= 0].sort(stable=True)
+    first = info.layers()[0]._record
+    region = split_regions(as_ids("y", y, info.labels.device, len(info.labels)), first.pairs)
+    batch, order = first.batch[region >= 0].sort(stable=True)
     both = torch.stack([region, info.labels])[:, region >= 0][:, order].cpu()
     return [part.numpy() for part in both.split(batch.bincount().tolist(), dim=1) if part.numel()]

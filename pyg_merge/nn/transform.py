@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import inspect
 from collections.abc import Iterable
 from typing import Any, cast, get_args
 
@@ -33,7 +34,8 @@ class Coarsen(BaseTransform):
     attributes: `node_size` and `edge_size` count the input's nodes and edges, and `label_index`
     maps each input node to its new one, also after batching. `face` is dropped. Of the rest:
 
-    - `edge_weight`, or else the values of `adj_t`, are summed into `edge_weight`.
+    - `node_weight` is summed, and so are `edge_weight` or else the values of `adj_t`. A model that
+      takes them gets them, and then `node_weight` counts in `node_size`, means and votes.
     - Other per-node and per-edge floats, such as `pos`, take their mean, less any NaN. Other
       tensors take the most frequent value that is not negative, and lists and arrays the first
       member's. Each direction of an edge is pooled on its own.
@@ -122,6 +124,12 @@ def run_on(model: Module, data: Data) -> SparseState:
     x = features_of(data)
     edges = data.adj_t if "adj_t" in data and data.edge_index is None else data.edge_index
     extra = {} if data.edge_attr is None else {"edge_attr": data.edge_attr}
+    for key in {"node_weight", "edge_weight"} & inspect.signature(model.forward).parameters.keys():
+        if isinstance(weight := getattr(data, key, None), Tensor) and weight.shape[1:] in (
+            (),
+            (1,),
+        ):
+            extra[key] = weight.flatten()
     state = model(x, edges, data.batch, **extra)
     if not isinstance(state, tuple | list) or not isinstance(state[-1], MergeInfo):
         raise TypeError("`model` must return a merge's `info` last, as MergePooling does")

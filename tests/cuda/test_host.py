@@ -102,7 +102,7 @@ def test_a_round_waits_a_few_times(gpu_backend, device, linkage):
     with trace() as calls:
         info = pool(x, pairs).info
     assert len(info.size) == 1
-    assert waits(calls) <= 4 + most * len(info.steps)  # four check the input and the scores
+    assert waits(calls) <= 4 + most * len(info._record.steps)  # four check the input and the scores
 
 
 def test_a_dense_merge_waits_five_times_at_any_size(gpu_backend, device):

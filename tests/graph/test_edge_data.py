@@ -30,7 +30,8 @@ def by_loops(edge_index, attr, weight, labels, directed):
         if labels[u] != labels[v]:
             between[labels[u], labels[v]].append(listed)
     groups = [between[key] for key in sorted(between)]
-    attrs = [(sum(attr[listed].mean(0) for listed in g) / len(g)).tolist() for g in groups]
+    behind = [[column for listed in g for column in listed] for g in groups]
+    attrs = [(weight[own] @ attr[own] / weight[own].sum()).tolist() for own in behind]
     return (
         edge_index.new_tensor(sorted(between)).view(-1, 2).T,
         edge_index.new_tensor([len(group) for group in groups]),
@@ -215,7 +216,7 @@ def test_detach_keeps_the_edge_data(device):
     kept = info.detach()
     assert_close((kept.edge_attr, kept.edge_weight), (info.edge_attr, info.edge_weight))
     assert not (kept.edge_attr.requires_grad or kept.edge_weight.requires_grad)
-    assert all(table.is_meta for table in info.detach("meta").edges.arcs)
+    assert all(table.is_meta for table in info.detach("meta")._record.pooled_edges.arcs)
 
 
 @pytest.mark.parametrize("gate", [False, True])
@@ -239,7 +240,7 @@ def test_only_data_that_can_differ_by_direction_is_pooled_again(monkeypatch, dev
         return sum("unique" in call.name for call in calls)
 
     values = x.new_ones(pairs.size(1))
-    assert sorts(edge_attr=values) == sorts() == sorts(edge_weight=values) - 2
+    assert sorts(edge_attr=values) == sorts() == sorts(edge_weight=values) - 4
 
 
 WEIGHT_FAULTS = {

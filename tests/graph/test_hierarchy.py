@@ -61,11 +61,34 @@ def test_the_default_cut_is_the_layers_partition(device, seed, threshold):
 @given(seeds, st.booleans(), st.integers(1, 8))
 def test_max_size_is_kept_and_nothing_more_fits(device, seed, tied, max_size):
     x, edge_index = graph(seed, device, tied)
-    labels = pool(max_size=max_size).hierarchy(x, edge_index).cut(num_segments=1, min_size=3)
+    labels = pool(max_size=max_size).hierarchy(x, edge_index).cut(num_segments=1)
     size, ends = labels.bincount(), labels[edge_index]
     assert size.max() <= max_size
     assert (size[ends].sum(0)[ends[0] != ends[1]] > max_size).all()
     assert_connected(labels, edge_index)
+
+
+@given(seeds, st.booleans(), st.integers(2, 9), st.integers(2, 5))
+def test_a_small_segment_stays_only_if_no_neighbour_has_room(device, seed, chain, most, least):
+    x, edge_index = graph(seed, device)
+    edge_index = path(30, device) if chain else edge_index
+    tree = pool(max_size=most).hierarchy(x, edge_index)
+    cuts = [tree.cut(num_segments=count, min_size=least) for count in range(30, 0, -2)]
+    assert_nested(cuts)
+    for labels in (tree.cut(threshold=1, min_size=least), *cuts):
+        ends = labels[edge_index]
+        sizes = labels.bincount()[ends[:, ends[0] != ends[1]]]
+        assert labels.bincount().max() <= most
+        assert ((sizes >= least).all(0) | (sizes.sum(0) > most)).all()
+        assert_connected(labels, edge_index)
+
+
+@pytest.mark.parametrize("batch", [[0, 0, 0, 0], [0, 0, 2, 2]])
+def test_a_batch_may_end_in_empty_graphs(device, batch):
+    x, pairs = torch.randn(4, 2, device=device), torch.tensor([[0, 2], [1, 3]], device=device)
+    tree = pool().hierarchy(x, pairs, torch.tensor(batch, device=device))
+    assert tree.cut(num_segments=torch.tensor([1, 7, 1, 7])).tolist() == [0, 0, 1, 1]
+    assert tree.to_linkage(3).shape == (0, 4)
 
 
 @given(seeds, st.sampled_from([1, 3]))
@@ -134,7 +157,8 @@ def test_no_nodes(device):
         ({"threshold": 0.5, "num_segments": 2}, "not both"),
         ({"threshold": 2}, "between 0 and 1"),
         ({"num_segments": 0}, "at least 1"),
-        ({"num_segments": torch.tensor([1, 2])}, "must be a number or have shape"),
+        ({"threshold": 300}, "num_segments=300"),
+        ({"num_segments": torch.tensor([[1, 2]])}, "must be a number or have shape"),
         ({"min_size": 0}, "positive"),
     ],
 )

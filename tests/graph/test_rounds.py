@@ -59,8 +59,8 @@ def test_windows_serve_hierarchies_and_losses(device, monkeypatch):
     assert pool.hierarchy(x, pairs).to_linkage() == pytest.approx(expected)
 
     info = pool(x, pairs).info
-    assert any(isinstance(step, Window) for step in info.steps)
-    scores = torch.cat(list(all_scores(info.steps)))
+    assert any(isinstance(step, Window) for step in info._record.steps)
+    scores = torch.cat(list(all_scores(info._record.steps)))
     same, apart = torch.zeros(300, dtype=torch.long), torch.arange(300)
     assert_close(merge_loss(info, same.to(device)), -(scores + 1e-7).log().mean())
     assert_close(merge_loss(info, apart.to(device)), -(1 - scores + 1e-7).log().mean())

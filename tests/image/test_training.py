@@ -103,15 +103,18 @@ def test_a_custom_encoder_is_trained_saved_and_required(tmp_path):
         Segmenter.load(tmp_path / "model")
 
 
-def test_a_backbone_is_frozen_and_saved(tmp_path):
-    timm = pytest.importorskip("timm")
-    try:
-        published = timm.create_model("resnet18.a1_in1k", pretrained=True).layer2.state_dict()
-    except OSError:
-        pytest.skip("needs the weights from the model hub")
-    segmenter = fit(Segmenter("resnet18.a1_in1k"), checkpoint=tmp_path / "model")
+def test_a_backbone_is_frozen_and_saved(tmp_path, timm, monkeypatch):
+    published, create = timm.create_model("test_resnet").state_dict(), timm.create_model
+
+    def offline(name, pretrained=False, **options):
+        source = {"pretrained_cfg_overlay": {"state_dict": dict(published)}} if pretrained else {}
+        return create(name, pretrained, **options, **source)
+
+    monkeypatch.setattr(timm, "create_model", offline)
+    segmenter = fit(Segmenter("test_resnet"), checkpoint=tmp_path / "model")
     loaded = Segmenter.load(tmp_path / "model")
-    torch.testing.assert_close(loaded.model.network.encoder.network.layer2.state_dict(), published)
+    for name, weight in loaded.model.network.encoder.network.layer2.state_dict().items():
+        assert torch.equal(weight, published[f"layer2.{name}"])
     assert np.array_equal(loaded.segment(IMAGES[3], 9), segmenter.segment(IMAGES[3], 9))
 
 

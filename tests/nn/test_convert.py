@@ -46,7 +46,7 @@ def test_a_converted_stack_equals_the_thresholded_one(device, seed, names, thres
     with torch.no_grad():
         dense = model(x, adj, mask)
         actual = to_sparse(model)(x[mask], *to_edges(adj, mask))
-    scores = [step.score for layer in actual.info.layers() for step in layer.steps]
+    scores = [step.score for layer in actual.info.layers() for step in layer._record.steps]
     assume(0 < threshold < 1 or all((s > 0).all() for s in scores))
     assume(not 0 < threshold < 0.9 or all(((s - threshold).abs() > 1e-5).all() for s in scores))
 

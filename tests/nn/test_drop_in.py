@@ -77,7 +77,7 @@ def test_ratio_on_ties_on_a_star_and_under_max_size(device):
     x, star = cycle(20_000, device)
     star[0] = 0
     info = pool(x, star).info
-    assert len(info.size) == 5000 and len(info.steps) < 15
+    assert len(info.size) == 5000 and len(info._record.steps) < 15
     pool.max_size = 2
     assert pool(*cycle(64, device)).info.size.tolist() == [2] * 32
 

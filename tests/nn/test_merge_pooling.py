@@ -128,7 +128,7 @@ def test_a_scorer_sees_each_edge_once_with_its_context(device):
 def test_max_size_on_a_flat_image(device):
     pool = MergePooling(1, rounds=None, max_size=50).to(device)
     info = pool(torch.ones(1600, 1, device=device), grid_pairs((40, 40), device=device)).info
-    assert info.size.max() == 50 and len(info.size) <= 64 and len(info.steps) < 5
+    assert info.size.max() == 50 and len(info.size) <= 64 and len(info._record.steps) < 5
 
 
 @pytest.mark.parametrize(
@@ -167,7 +167,7 @@ def test_a_detached_info_unpools_and_copies(device):
     x, _, _, info = pool(*pool(*random_graph(0, device=device)))
     kept = copy.deepcopy(info.detach("cpu"))
     assert_close(pool.unpool(x.cpu(), kept, None), pool.unpool(x, info, None), check_device=False)
-    assert not any(layer.steps for layer in kept.layers())
+    assert not any(layer._record.steps for layer in kept.layers())
 
 
 @pytest.mark.parametrize("max_size", [None, 5])

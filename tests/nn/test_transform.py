@@ -30,10 +30,10 @@ class ById(torch.nn.Module):
         super().__init__()
         self.directed = directed
 
-    def forward(self, x, edge_index, batch, edge_attr=None):
+    def forward(self, x, edge_index, batch, edge_attr=None, edge_weight=None):
         nodes = torch.arange(len(x), device=x.device)
         x, edges, batch, info = contract(
-            x, edge_index, nodes, batch, None, edge_attr, directed=self.directed
+            x, edge_index, nodes, batch, None, edge_attr, edge_weight, directed=self.directed
         )
         return contract(x, edges, x[:, 0].long(), batch, info, directed=self.directed)
 

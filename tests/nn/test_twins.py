@@ -105,7 +105,7 @@ def test_a_converted_stack_equals_the_thresholded_one(device, seed, names, place
     model = MergeSequential(*layers).eval()
     twin = convert(model, threshold)
     dense, sparse = model(x, adj, mask), twin(x[mask], *to_edges(adj, mask))
-    steps = [step for layer in sparse.info.layers() for step in layer.steps]
+    steps = [step for layer in sparse.info.layers() for step in layer._record.steps]
     assume(all(((step.score - threshold).abs() > 1e-6).all() for step in steps))
 
     labels, real = sparse.info.labels, mask.flatten()

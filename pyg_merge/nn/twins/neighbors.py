@@ -9,7 +9,7 @@ from torch_geometric.utils import add_self_loops, coalesce, remove_self_loops, s
 from ... import ops
 from ...graph.adjacency import Adjacency, as_edge_index
 from ...graph.info import MergeInfo
-from ...graph.sparse import node_sizes
+from ...graph.sparse import node_weights
 
 
 class Edges(NamedTuple):
@@ -45,6 +45,7 @@ class Clusters(NamedTuple):
 
     pairs: Tensor
     size: Tensor
+    unit: float
 
     def with_loops(self) -> "Clusters":
         return self
@@ -55,14 +56,14 @@ class Clusters(NamedTuple):
 
     def sum(self, x: Tensor) -> Tensor:
         mean, total = ops.neighbor_mean(x, self.pairs, self.size)
-        return mean * total[:, None]
+        return mean * (total.to(mean.dtype) * self.unit)[:, None]
 
     def mean(self, x: Tensor) -> Tensor:
         return ops.neighbor_mean(x, self.pairs, self.size)[0]
 
 
 def read_neighbors(x: Tensor, edge_index: Adjacency, info: MergeInfo | None) -> Edges | Clusters:
-    edge_index, size = as_edge_index(edge_index, len(x), x.device), node_sizes(info, x)
+    edge_index, (size, unit, _) = as_edge_index(edge_index, len(x), x.device), node_weights(x, info)
     if info is None:
         return Edges(edge_index, size)
-    return Clusters(ops.undirected(edge_index, len(x)), size)
+    return Clusters(ops.undirected(edge_index, len(x)), size, unit)
