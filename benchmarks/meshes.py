@@ -4,8 +4,8 @@
 
 A folder holds `off/N.off` and `seg/N/*.seg`, as published by Chen, Golovinskiy and Funkhouser
 (2009). The meshes are dealt into five folds. Each run has its own seed, tests on one fold,
-validates on the next and trains on the other three. The baseline has no weights, so it is tuned
-on all four. Every run also scores the meshes in `--extra`, which take no part in any choice.
+and gives the other four to `fit`, whose model is cut as it stands, and to the baseline's
+search. Every run also scores the meshes in `--extra`, which take no part in any choice.
 """
 
 import heapq
@@ -35,7 +35,6 @@ CONVEX_WEIGHTS = (-2.0, -1.0, -0.3, 0.0, 0.2, 1.0)  # of convex angles, where co
 SMOOTHINGS = (0, 2, 10, 30, 90)  # how often the angles are averaged with those of adjacent edges
 ANGLES = np.geomspace(0.0004, 1.5, 30)
 BASELINE_THRESHOLDS = 0.5 - np.concatenate([-ANGLES[:21:2], ANGLES]) / (2 * np.pi)
-OUR_THRESHOLDS = np.arange(4, 17) / 20
 RULES = ("one threshold", "number of parts given", "one threshold and a bare baseline")
 
 
@@ -173,13 +172,16 @@ def bare(baseline: Errors) -> Errors:
     }
 
 
-def our_errors(meshes: list[Mesh], train: NDArray[np.bool_], seed: int, steps: int) -> Errors:
-    torch.manual_seed(seed)
+def our_errors(
+    meshes: list[Mesh], train: NDArray[np.bool_], seed: int, steps: int
+) -> NDArray[np.float64]:
+    """Each mesh's error [2, meshes]: at the model's threshold, and given the number of parts."""
     model = MeshSegmenter()
     start = time.process_time()
-    model.fit([mesh.graph for mesh in itertools.compress(meshes, train)], steps)
+    model.fit([mesh.graph for mesh in itertools.compress(meshes, train)], steps, seed=seed)
     print(f"Run {seed}: trained on {train.sum()} meshes in {time.process_time() - start:.0f} CPU s")
-    return sweep("learned", meshes, [model(mesh.graph) for mesh in meshes], OUR_THRESHOLDS)
+    cuts = [Cut(0, model.threshold), Cut(0, None)]
+    return np.array([mesh.cut_errors(model(mesh.graph), cuts) for mesh in meshes]).T
 
 
 def tune(errors: Errors, chosen_on: NDArray[np.bool_], count_given: bool) -> NDArray[np.float64]:
@@ -230,9 +232,8 @@ def main(
     fold = np.array([place % FOLDS for place in range(len(own))] + [-1] * len(further))
     baseline, results = baseline_errors(meshes), []
     for run in range(runs):
-        seen, validation = (fold >= 0) & (fold != run), fold == (run + 1) % FOLDS
-        ours = our_errors(meshes, seen & ~validation, run, steps)
-        learned = [tune(ours, validation, given) for given in (False, True)]
+        seen = (fold >= 0) & (fold != run)
+        learned = our_errors(meshes, seen, run, steps)
         results.append(
             [
                 [learned[0], tune(baseline, seen, False)],

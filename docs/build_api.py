@@ -9,16 +9,30 @@ from pathlib import Path
 from types import ModuleType
 
 import pyg_merge
+from pyg_merge.segment.estimator import Estimator
 
 HEADER = "# API reference\n\n`make docs` builds this page from the docstrings.\n"
 
 
+TASKS = {
+    "Pooling in a model": """
+        MergePooling MergeInfo SparseState SparseSequential SAGEAggregate contract Coarsen""",
+    "Scorers": "DistanceScorer PairScorer BoundaryScorer ScorerContext",
+    "Learning from labels": "merge_loss task_merge_loss choose_threshold partition_score",
+    "Segmenting": "Segmenter GraphSegmenter Hierarchy",
+    "Training dense, running sparse": """
+        DenseMergeConv DenseSAGEAggregate DenseState MergeSequential to_sparse sparsify
+        equality_loss paper_loss binary_loss region_targets""",
+    "Grids and adjacency": """
+        image_to_graph graph_to_image grid_edge_index grid_pairs grid_adjacency to_adj_t""",
+}
+
+
 def render() -> str:
-    members = {name: getattr(pyg_merge, name) for name in pyg_merge.__all__}
-    modules = [member for member in members.values() if isinstance(member, ModuleType)]
-    parts = [HEADER, "## pyg_merge\n"]
-    parts += [entry(member) for member in members.values() if member not in modules]
-    for module in modules:
+    parts = [HEADER]
+    for task, names in TASKS.items():
+        parts += [f"## {task}\n", *(entry(getattr(pyg_merge, name)) for name in names.split())]
+    for module in (pyg_merge.mesh, pyg_merge.metrics, pyg_merge.datasets):
         parts += [f"## {module.__name__}\n", *map(entry, public(module))]
     return "\n".join(parts)
 
@@ -34,7 +48,12 @@ def entry(member: object) -> str:
     node = ast.parse(inspect.getsource(inspect.unwrap(member))).body[0]
     if isinstance(node, ast.FunctionDef):
         return f"### {node.name}\n\n{signature(node.name, node)}\n\n{prose(node)}\n"
-    methods = {child.name: child for child in node.body if isinstance(child, ast.FunctionDef)}
+    body, methods = node.body, {}
+    if Estimator in member.__bases__:
+        body = body + ast.parse(inspect.getsource(Estimator)).body[0].body
+    for child in body:
+        if isinstance(child, ast.FunctionDef):
+            methods.setdefault(child.name, child)  # not a property's setter
     parts = [f"### {node.name}", prose(node)]
     if "__init__" in methods:
         parts.insert(1, signature(node.name, methods["__init__"]))

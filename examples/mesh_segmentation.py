@@ -61,12 +61,21 @@ def read_mesh(path: Path) -> Data:
 
 
 def write_mesh(path: Path, mesh: Data, labels: Tensor) -> None:
-    """Reading splits polygons and can reorder faces, so the parts are saved with their faces."""
-    import trimesh
+    """Reading splits polygons and can reorder faces, so the parts are saved with their faces.
 
-    result = trimesh.Trimesh(mesh.pos, mesh.face.T, face_colors=paint(labels), process=False)
-    result.face_attributes["part"] = labels.int().numpy()
-    result.export(path)
+    trimesh would write float32, which wrecks map coordinates.
+    """
+    header = ["ply", "format ascii 1.0", f"element vertex {len(mesh.pos)}"]
+    header += [f"property double {axis}" for axis in "xyz"]
+    header += [f"element face {len(labels)}", "property list uchar int vertex_indices"]
+    header += [
+        *(f"property uchar {name}" for name in ("red", "green", "blue")),
+        "property int part",
+    ]
+    faces = np.column_stack([np.full(len(labels), 3), mesh.face.T, 255 * paint(labels), labels])
+    with path.open("w") as file:
+        np.savetxt(file, mesh.pos, "%.17g", header="\n".join([*header, "end_header"]), comments="")
+        np.savetxt(file, faces, "%d")
 
 
 def paint(labels: Tensor) -> np.ndarray:

@@ -34,3 +34,4 @@ from .nn.task_loss import task_merge_loss as task_merge_loss
 from .nn.threshold import choose_threshold as choose_threshold
 from .nn.threshold import partition_score as partition_score
 from .nn.transform import Coarsen as Coarsen
+from .segment.graph_segmenter import GraphSegmenter as GraphSegmenter

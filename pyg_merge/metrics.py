@@ -9,10 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.sparse import coo_array
-from skimage import metrics as image_metrics
 
-Labels = NDArray[np.int64]
+from .graph.overlaps import Overlaps
 
 
 class Scores(NamedTuple):
@@ -35,42 +33,42 @@ def compare(segments: ArrayLike, truth: ArrayLike) -> Scores:
     >>> scores.covering, scores.vi, scores.asa
     (0.5, 1.0, 1.0)
     """
-    from sklearn.metrics import adjusted_rand_score, rand_score  # slow, and needless to segment
-
-    measures = (
-        _covering,
-        rand_score,
-        _variation_of_information,
-        adjusted_rand_score,
-        _achievable_accuracy,
-        _adapted_rand_error,
-    )
-    rows = [[measure(*pair) for measure in measures] for pair in _pairs(segments, truth)]
+    rows = [
+        (
+            t.covering(),
+            t.rand_index(),
+            t.variation_of_information(),
+            t.adjusted_rand_index(),
+            t.achievable_accuracy(),
+            t.adapted_rand_error(),
+        )
+        for t in _tables(segments, truth)
+    ]
     return Scores(*np.mean(rows, axis=0).tolist())
 
 
 def covering(segments: ArrayLike, truth: ArrayLike) -> float:
     """Each true region's best intersection over union with a segment, weighted by its area."""
-    return _mean(_covering, segments, truth)
+    return _mean(Overlaps.covering, segments, truth)
 
 
 def variation_of_information(segments: ArrayLike, truth: ArrayLike) -> float:
     """VI: the entropy of each labelling given the other, summed, in bits."""
-    return _mean(_variation_of_information, segments, truth)
+    return _mean(Overlaps.variation_of_information, segments, truth)
 
 
 def achievable_accuracy(segments: ArrayLike, truth: ArrayLike) -> float:
     """ASA: the accuracy if each segment took the true label of most of its pixels."""
-    return _mean(_achievable_accuracy, segments, truth)
+    return _mean(Overlaps.achievable_accuracy, segments, truth)
 
 
 def adapted_rand_error(segments: ArrayLike, truth: ArrayLike) -> float:
     """One minus the F-score of the pairs that share a segment, as in the ISBI 2012 challenge."""
-    return _mean(_adapted_rand_error, segments, truth)
+    return _mean(Overlaps.adapted_rand_error, segments, truth)
 
 
-def _pairs(segments: ArrayLike, truth: ArrayLike) -> Iterator[tuple[Labels, Labels]]:
-    """Each annotator's labels and the segments at the same places, both numbered from 0."""
+def _tables(segments: ArrayLike, truth: ArrayLike) -> Iterator[Overlaps]:
+    """One for each annotator who labelled anything."""
     found, true = np.asarray(segments), np.asarray(truth)
     if found.dtype.kind not in "biu" or true.dtype.kind not in "biu":
         raise ValueError(f"labels must be integers, not {found.dtype} and {true.dtype}")
@@ -84,41 +82,14 @@ def _pairs(segments: ArrayLike, truth: ArrayLike) -> Iterator[tuple[Labels, Labe
     found = _renumber(found.ravel())
     for labels in true.reshape(-1, found.size):
         if (known := labels >= 0).any():
-            yield _renumber(labels[known]), found[known]
+            yield Overlaps.of(_renumber(labels[known]), found[known], np.ones(known.sum()))
 
 
-def _renumber(labels: NDArray[np.integer]) -> Labels:
+def _renumber(labels: NDArray[np.integer]) -> NDArray[np.int64]:
     if labels.min() >= 0 and labels.max() < labels.size:
         return labels.astype(np.int64)
     return np.unique(labels, return_inverse=True)[1]
 
 
-def _mean(
-    measure: Callable[[Labels, Labels], float], segments: ArrayLike, truth: ArrayLike
-) -> float:
-    return float(np.mean([measure(*pair) for pair in _pairs(segments, truth)]))
-
-
-def _overlaps(true: Labels, found: Labels) -> coo_array:
-    return coo_array((np.ones(len(true)), (true, found))).tocsr().tocoo()
-
-
-def _covering(true: Labels, found: Labels) -> float:
-    table, area = _overlaps(true, found), np.bincount(true)
-    table.data /= area[table.row] + np.bincount(found)[table.col] - table.data
-    return float(table.max(axis=1).toarray().ravel() @ area) / len(true)
-
-
-def _achievable_accuracy(true: Labels, found: Labels) -> float:
-    return float(_overlaps(true, found).max(axis=0).sum()) / len(true)
-
-
-def _variation_of_information(true: Labels, found: Labels) -> float:
-    return float(image_metrics.variation_of_information(true, found).sum())
-
-
-def _adapted_rand_error(true: Labels, found: Labels) -> float:
-    with np.errstate(invalid="ignore"):
-        error = image_metrics.adapted_rand_error(true, found, ignore_labels=())[0]
-    # It is undefined only where neither labelling joins any pair, and then they agree.
-    return float(np.nan_to_num(error))
+def _mean(measure: Callable[[Overlaps], float], segments: ArrayLike, truth: ArrayLike) -> float:
+    return float(np.mean([measure(table) for table in _tables(segments, truth)]))

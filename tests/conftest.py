@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-collect_ignore = ["ddp_worker.py", "cuda/build.py"]  # scripts that tests start
+collect_ignore = ["ddp_worker.py", "cuda/build.py", "segment/released"]  # scripts
 
 torch.set_num_threads(1)
 

@@ -11,9 +11,10 @@ LEVELS = {
     "nn": 2,
     "datasets": 3,
     "metrics": 3,
-    "image": 4,
-    "mesh": 4,
-    "cli": 5,
+    "segment": 4,
+    "image": 5,
+    "mesh": 5,
+    "cli": 6,
 }
 
 

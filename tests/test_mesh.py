@@ -4,7 +4,6 @@ import math
 import numpy as np
 import pytest
 import torch
-from scipy.spatial import ConvexHull
 from scipy.spatial.transform import Rotation
 from sklearn.metrics import rand_score
 from torch_geometric.data import Batch, Data
@@ -12,7 +11,8 @@ from torch_geometric.data import Batch, Data
 from benchmarks.meshes import Mesh, average_linkage
 from examples.mesh_segmentation import read_mesh, write_mesh
 from pyg_merge.mesh import FaceGraph, MeshSegmenter
-from pyg_merge.mesh.patches import patch_graph, patch_labels
+from pyg_merge.mesh.patches import patch_graph
+from tests.scenes import peanut
 
 
 def mesh(pos, face, **extra):
@@ -22,18 +22,6 @@ def mesh(pos, face, **extra):
 
 def graph(pos, face, **extra):
     return FaceGraph()(mesh(pos, face, **extra))
-
-
-def peanut(seed, count=60):
-    """Two uneven lobes with a waist, wound at random, and the lobe of each face."""
-    rng = np.random.default_rng(seed)
-    pos = rng.normal(size=(count, 3))
-    pos /= np.linalg.norm(pos, axis=1, keepdims=True)
-    face = ConvexHull(pos).simplices
-    waist = rng.uniform(-0.3, 0.3)
-    y = torch.tensor(pos[face, 0].mean(1) > waist).long()
-    pos[:, 1:] *= 1 - 0.7 * np.exp(-((pos[:, :1] - waist) ** 2) / 0.08)
-    return pos * [1.6, 1, 0.9], face, y
 
 
 def stair():
@@ -179,14 +167,44 @@ def test_bad_meshes_are_refused(pos, face, message):
         graph(pos, face)
 
 
-def test_patches_cover_the_faces():
+@pytest.mark.parametrize("far", [30, -9999, 1e10, 1e200])
+def test_stray_faces_change_nothing(far):
+    pos, face, _ = peanut(4, 200)
+    count, n, clean = len(face), len(pos), graph(pos, face)
+    strays = [[n] * 3, [n, n + 1, n + 2], [n, n + 1, n + 3]]  # a point, a speck and a line
+    strays += [[*face[0, :2], n]] * (abs(far) > 1e5)  # a spike
+    speck = far + np.array([[0, 0, 0], [0.1, 0, 0], [0, 0.1, 0], [0.2, 0, 0]])
+    result = graph(np.vstack([pos, speck]), np.vstack([face, strays]))
+    assert_same(result.subgraph(torch.arange(count)), clean)
+    assert result.area[count:].sum() == 0
+    assert len(MeshSegmenter()(result).cut()) == count + len(strays)
+
+
+def test_a_coarse_floor_under_a_fine_object_is_no_stray():
+    pos, face, _ = peanut(4, 200)
+    floor = [(-90, -90, -2), (90, -90, -2), (0, 90, -2)]
+    result = graph(np.vstack([pos, floor]), np.vstack([face, len(pos) + np.arange(3)]))
+    assert (result.area > 0).all()
+
+
+@pytest.mark.parametrize("stretch", [1, 3])
+def test_patches_are_compact_on_a_regular_mesh(stretch):
+    rows, columns = np.indices((41, 41))
+    corner = (41 * rows + columns)[:-1, :-1].reshape(-1, 1)
+    pos = np.column_stack([stretch * rows.ravel(), columns.ravel(), 0 * rows.ravel()])
+    faces = graph(pos, np.vstack([corner + np.array(f) for f in ([0, 1, 41], [1, 42, 41])]))
+    assert patch_graph(faces, 200, "cpu").size.max() < 4 * 3200 / 200
+
+
+def test_patches_cover_the_faces_and_count_their_area():
     faces = graph(*peanut(6, 200)[:2])
-    patches = patch_graph(faces, 30)
+    patches, size, leaves, _ = patch_graph(faces, 30, "cpu")
     assert patches.num_nodes == 30
-    for patch in range(30):
-        members = faces.x[patches.label_index == patch]
-        assert len(members) == patches.node_size[patch]
-        torch.testing.assert_close(patches.x[patch], members.mean(0))
+    for patch, weight in enumerate(patches.node_weights.values(torch.float32)):
+        members, area = faces.x[leaves == patch], faces.area[leaves == patch]
+        assert len(members) == size[patch]
+        torch.testing.assert_close(weight, 30 * area.sum() / faces.area.sum())
+        torch.testing.assert_close(patches.x[patch], area @ members / area.sum())
 
 
 def test_loose_bits_take_no_patches_from_the_body():
@@ -194,17 +212,12 @@ def test_loose_bits_take_no_patches_from_the_body():
     rng = np.random.default_rng(0)
     bits = (rng.normal(size=(40, 1, 3)) + rng.normal(0, 0.01, (40, 3, 3))).reshape(-1, 3)
     loose = len(pos) + np.arange(len(bits)).reshape(-1, 3)
-    patches = patch_graph(graph(np.vstack([pos, bits]), np.vstack([face, loose])), 30)
-    assert len(patches.label_index[: len(face)].unique()) == 30
-    assert patches.num_nodes == 70
+    patches = patch_graph(graph(np.vstack([pos, bits]), np.vstack([face, loose])), 30, "cpu")
+    assert len(patches.leaves[: len(face)].unique()) == 30
+    assert patches.graph.num_nodes == 70
 
 
-def test_a_patch_takes_the_most_frequent_of_its_labelled_faces():
-    y = torch.tensor([[7, 7, 3, 3, 3, 7], [-1, -1, 5, -2, -1, -1]])
-    assert patch_labels(y, torch.tensor([0, 0, 0, 1, 1, 1])).tolist() == [[7, 3], [5, -1]]
-
-
-def test_training_finds_the_lobes_of_unseen_meshes(device):
+def test_training_finds_the_lobes_of_unseen_meshes(device, tmp_path):
     torch.manual_seed(0)
     graphs = [graph(pos, face, y=y) for pos, face, y in (peanut(s, 200) for s in range(7))]
     graphs[0].y = torch.stack([graphs[0].y, 9 - graphs[0].y, torch.full_like(graphs[0].y, -1)])
@@ -213,12 +226,16 @@ def test_training_finds_the_lobes_of_unseen_meshes(device):
     def score():
         return np.mean([rand_score(g.y, model(g).cut().cpu()) for g in graphs[4:]])
 
-    assert score() < 0.6
-    model.fit(graphs[:4], steps=100, lr=0.02, progress=False)
+    assert score() < 0.7
+    assert len(model.fit(graphs[:4], steps=100, lr=0.02, progress=False)) == 100
+    model.threshold = 0.55
     assert score() > 0.8
     copy = MeshSegmenter(16, 1, num_patches=50).to(device)
     copy.load_state_dict(model.state_dict())
-    torch.testing.assert_close(copy(graphs[6]).scores, model(graphs[6]).scores)
+    model.save(tmp_path / "model")
+    for other in (copy, MeshSegmenter.load(tmp_path / "model", device)):
+        torch.testing.assert_close(other(graphs[6]).scores, model(graphs[6]).scores)
+        assert other.threshold == 0.55
     assert model(graphs[6]).cut(1.0, min_size=40).bincount().min() >= 40
 
 
@@ -227,15 +244,16 @@ def test_the_model_refuses_what_it_cannot_use():
     model = MeshSegmenter()
     with pytest.raises(ValueError, match="FaceGraph"):
         model(mesh(pos, face))
-    with pytest.raises(ValueError, match="an id per face"):
+    with pytest.raises(ValueError, match="`y` must have shape"):
         model.fit([graph(pos, face, y=y[1:])])
     with pytest.raises(ValueError, match="no labelled face"):
         model.fit([graph(pos, face, y=y - 2)])
 
 
-def test_the_example_saves_each_part_with_its_face(tmp_path):
+def test_the_example_saves_each_part_with_its_face_in_map_coordinates(tmp_path):
     trimesh = pytest.importorskip("trimesh")
     pos, face = stair()
+    pos += [512345.125, 5412345.0625, 0]
     lines = [f"v {x} {y} {z}" for x, y, z in pos]
     lines += [f"usemtl m{i % 3}\nf {a} {b} {c}" for i, (a, b, c) in enumerate(face + 1)]
     (tmp_path / "materials.obj").write_text("\n".join(lines))

@@ -17,11 +17,13 @@ from scipy.cluster.hierarchy import fcluster
 
 from benchmarks.images.bsds import folders
 from benchmarks.images.shared import Array, mean_score, read_samples, report
-from pyg_merge import ScorerContext, Segmenter, metrics
+from pyg_merge import Segmenter, metrics
+from pyg_merge.graph.graph import Graph
 from pyg_merge.image.arrays import standardise
 from pyg_merge.image.folders import pair_files
-from pyg_merge.image.fragments import FragmentGraph
-from pyg_merge.image.merger import ImageHierarchy, RegionScorer
+from pyg_merge.image.model import describe
+from pyg_merge.segment.model import Model
+from pyg_merge.segment.region_graph import RegionGraph
 
 THRESHOLDS = np.arange(0.2, 0.86, 0.04).round(2)
 
@@ -61,21 +63,18 @@ def average_linkage(num_nodes: int, pairs: Array, score: Array, length: Array) -
     return np.array(rows, dtype=float)
 
 
-def by_average_linkage(graph: FragmentGraph, scorer: RegionScorer) -> tuple[Callable, Array]:
+def by_average_linkage(graph: Graph, model: Model) -> tuple[Callable, Array]:
     """A function that cuts the fragments at a threshold, and their cut into 300 segments."""
-    nodes, edges = len(graph.x), len(graph.edge_attr)
-    context = ScorerContext(lambda: torch.ones(nodes), lambda: torch.ones(edges), graph.edge_attr)
     with torch.no_grad():
-        score = scorer(graph.x, graph.edge_index, context).numpy()
-    tree = average_linkage(nodes, graph.edge_index.numpy(), score, graph.edge_attr[:, 0].numpy())
+        score = model.scorer(graph).numpy()
+    tree = average_linkage(graph.num_nodes, graph.pairs.numpy(), score, graph.edge_size.numpy())
     return lambda t: fcluster(tree, 1 - t, "distance"), fcluster(tree, 300, "maxclust")
 
 
-def by_rounds(graph: FragmentGraph, scorer: RegionScorer) -> tuple[Callable, Array]:
-    """The same, from Segmenter's rounds of MergePooling."""
-    fragments = graph._replace(labels=torch.arange(len(graph.x)))
-    hierarchy = ImageHierarchy.build(fragments, scorer, 0.5)
-    return lambda t: hierarchy.cut(threshold=t), hierarchy.cut(min(300, len(graph.x)))
+def by_rounds(graph: Graph, model: Model) -> tuple[Callable, Array]:
+    """The same, from Segmenter's rounds."""
+    hierarchy = model.hierarchy(RegionGraph(graph, graph.size))
+    return lambda t: hierarchy.cut(t).numpy(), hierarchy.cut(num_segments=300).numpy()
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -86,18 +85,18 @@ def main(argv: list[str] | None = None) -> None:
 
     samples = read_samples(pair_files(*folders(args.data, "val")))
     model = Segmenter.load(args.model).model
-    graphs = [model.fragments(standardise(image, 3)) for image, _ in samples]
-    fragments = [graph.labels.numpy() for graph in graphs]
-    boundary = copy.deepcopy(model.scorer)
-    boundary.learned.fill_(False)
+    regions = (describe(model, standardise(image, 3, "joint")) for image, _ in samples)
+    graphs, _, fragments, _ = zip(*regions, strict=True)
+    boundary = copy.deepcopy(model)
+    boundary.scorer.reset()
     sparse = [(image, truth[:, ::4, ::4]) for image, truth in samples]
-    for name, method, scorer in (
+    for name, method, merger in (
         ("average linkage of the network's boundaries", by_average_linkage, boundary),
-        ("average linkage of the scorer's first round", by_average_linkage, model.scorer),
+        ("average linkage of the scorer's first round", by_average_linkage, model),
         ("rounds on the network's boundaries", by_rounds, boundary),
-        ("rounds with the learned scorer", by_rounds, model.scorer),
+        ("rounds with the learned scorer", by_rounds, model),
     ):
-        cuts, fine = zip(*(method(graph, scorer) for graph in graphs), strict=True)
+        cuts, fine = zip(*(method(graph, merger) for graph in graphs), strict=True)
         coverings = [
             mean_score(
                 metrics.covering,

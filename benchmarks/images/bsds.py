@@ -67,7 +67,9 @@ def score_model(name: str, segmenter: Segmenter, samples: list[Sample]) -> None:
     found = [hierarchy.cut() for hierarchy in hierarchies]
     report(f"{name} at its threshold, {segmenter.threshold}", found, samples, "covering", "VI")
     found = [
-        hierarchy.cut(300) if hierarchy.max_segments() >= 300 else segmenter.segment(image, 300)
+        hierarchy.cut(num_segments=300)
+        if hierarchy.max_segments() >= 300
+        else segmenter.segment(image, 300)
         for hierarchy, (image, _) in zip(hierarchies, samples, strict=True)
     ]
     report(name, found, samples, "ASA")

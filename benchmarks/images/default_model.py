@@ -11,7 +11,7 @@ from tqdm import trange
 
 from pyg_merge import Segmenter
 from pyg_merge.datasets.dead_leaves import dead_leaves
-from pyg_merge.image.model_file import DEFAULT_MODEL
+from pyg_merge.image.model import DEFAULT_MODEL
 
 WORKING_PIXELS = 300_000
 

@@ -16,7 +16,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -82,7 +82,9 @@ class OutputEdges:
         return self.rows if _is_empty(self.arcs) else self.rows >> 1
 
     def detach(self, device: torch.device | str | None) -> OutputEdges:
-        tensors = {k: v.detach().to(device) for k, v in vars(self).items() if isinstance(v, Tensor)}
+        tensors: Any = {
+            k: v.detach().to(device) for k, v in vars(self).items() if isinstance(v, Tensor)
+        }
         return replace(self, arcs=self.arcs.map(lambda t: t.detach().to(device)), **tensors)
 
 
@@ -207,7 +209,7 @@ class InputEdges:
         edge_index, rows = ops.directed(merged.pairs, merged.num_nodes)
         attr_like = self.pair_attr if self.attr is None else self.attr
         weight_like = self.inherited.weight if self.weight is None else self.weight
-        arcs = self._arcs(directed)
+        arcs = self.arcs(directed)
         if not _is_empty(arcs):
             size, attr, weight = self._pool(arcs, partition)
             arcs = Arcs(size, _cast(attr, attr_like), _cast(weight, weight_like))
@@ -224,7 +226,7 @@ class InputEdges:
             merged.pairs, pair_size, pair_attr, arcs, rows, self.weighted
         )
 
-    def _arcs(self, directed: bool) -> Arcs:
+    def arcs(self, directed: bool) -> Arcs:
         """The input by arc. The repeats of a column average their features, and add weights."""
         columns, (size, attr, _), weight = self.columns, self.inherited, self._arc_weight
         if self.attr is not None and not columns.is_canonical:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import torch
 from torch import Tensor
 
 from .. import ops
 from .partition import Partition, first_members
+from .weights import Weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +37,21 @@ class Graph:
     @property
     def num_edges(self) -> int:
         return self.edge_size.size(0)
+
+    @property
+    def node_weights(self) -> Weights:
+        return Weights(self.size, self.unit)
+
+    @property
+    def edge_weights(self) -> Weights:
+        return Weights(self.edge_size, self.edge_unit)
+
+    def subgraph(self, nodes: Tensor, edges: Tensor) -> Graph:
+        """Some sorted nodes, and some sorted pairs among them."""
+        per_edge = "edge_size", "edge_attr", "input_edge", "boundary"
+        kept = {k: v[edges] for k in per_edge if (v := getattr(self, k)) is not None}
+        pairs = torch.searchsorted(nodes, self.pairs[:, edges])
+        return replace(self, x=self.x[nodes], pairs=pairs, size=self.size[nodes], **kept)
 
     def contract(self, partition: Partition) -> Graph:
         """One node per cluster, with features averaged over the original nodes and edges."""

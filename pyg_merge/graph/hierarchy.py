@@ -14,11 +14,11 @@ from torch import Tensor
 from .. import ops
 from ..ops import flatnonzero, pick
 from .checks import as_ids, check_size, check_threshold, require
+from .graph import Graph
 from .partition import Partition, first_members
 from .reduce import sum_rows
 from .rounds import run_rounds
 from .rule import ANY_SCORE, Rule, ranked
-from .sparse import SparseInput
 from .steps import Round, Step, outcome, with_first_nodes
 from .weights import Weights, count_at_least, count_at_most
 
@@ -58,24 +58,25 @@ class Hierarchy:
     _bound: tuple[float, Tensor] | None = field(default=None, repr=False)
 
     @classmethod
-    def build(cls, source: SparseInput, rule: Rule, thresholds: list[float]) -> Hierarchy:
-        """Run `rule` to the end at its own thresholds, and then at ever lower ones."""
+    def build(cls, graph: Graph, rule: Rule, thresholds: list[float], *fields: Any) -> Hierarchy:
+        """Run `rule` to the end at its own thresholds, and then at ever lower ones.
+
+        `fields` are `size`, `batch`, `leaves` and `threshold`.
+        """
         if thresholds != sorted(thresholds, reverse=True):
             raise ValueError("for a hierarchy, `threshold` must not rise from round to round")
-        graph, threshold = source.graph, thresholds[-1]
         input_edge = torch.arange(graph.num_edges, device=graph.x.device)
         merged, steps = run_rounds(rule, replace(graph, input_edge=input_edge), thresholds, None)
-        descent = [*np.arange(threshold - _DESCENT, 0, -_DESCENT).tolist(), ANY_SCORE]
+        descent = [*np.arange(thresholds[-1] - _DESCENT, 0, -_DESCENT).tolist(), ANY_SCORE]
         steps += run_rounds(rule, merged, descent, None)[1]
         edges, scores = _merges(steps)
         order = ops.ranking(scores)
         pairs = torch.stack([pick(ends, pick(edges, order)) for ends in graph.pairs])
-        leaves = None if source.previous is None else source.previous.labels
-        size, bound = source.weights.values(), None
+        (size, batch, leaves, threshold), bound = fields, None
         if rule.max_size is not None:
             u, v = outcome(steps).cluster[graph.pairs]
             bound = rule.max_size * graph.unit, graph.pairs[:, u != v]
-        return cls(pairs, pick(scores, order), size, source.batch, leaves, threshold, bound)
+        return cls(pairs, pick(scores, order), size, batch, leaves, threshold, bound)
 
     def cut(
         self,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -53,6 +54,12 @@ class Weights(NamedTuple):
         ).tolist()
         unit = 2.0 ** (math.frexp(total)[1] - _BITS) if error or total > 2**_BITS else 1.0
         return cls(wide.div_(unit).round_().clamp_(min=1).long(), unit, dtype)
+
+    @classmethod
+    def join(cls, parts: Sequence[Weights]) -> Weights:
+        if all(part.unit == 1 for part in parts):
+            return cls(torch.cat([part.counts for part in parts]))
+        return cls.of(torch.cat([part.values(widest(part.counts)) for part in parts]))
 
     def values(self, dtype: torch.dtype | None = None) -> Tensor:
         """The weights themselves."""

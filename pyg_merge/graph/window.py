@@ -27,15 +27,8 @@ def surroundings(
     edges = flatnonzero(inside[u] | inside[v])
     member = inside.index_fill(0, graph.pairs[:, edges].flatten(), True)
     nodes = flatnonzero(member)
-    edge_attr, input_edge, boundary = (
-        None if values is None else values[edges]
-        for values in (graph.edge_attr, graph.input_edge, graph.boundary)
-    )
-    pairs = (member.cumsum(0) - 1)[graph.pairs[:, edges]]
-    own = graph.x[nodes], pairs, graph.size[nodes], graph.edge_size[edges]
-    subgraph = Graph(*own, edge_attr, input_edge, boundary, graph.unit, graph.edge_unit)
     complete = inside if open_nodes is None else inside.index_fill(0, open_nodes, False)
-    return nodes, subgraph, flatnonzero(~complete[nodes])
+    return nodes, graph.subgraph(nodes, edges), flatnonzero(~complete[nodes])
 
 
 def lift(partition: Partition, nodes: Tensor, num_nodes: int) -> Partition:

@@ -80,13 +80,13 @@ def to_float(image: NDArray[Any], channels: int) -> NDArray[np.float32]:
     return planes if len(planes) == channels else planes.repeat(channels, axis=0)
 
 
-def standardise(image: NDArray[Any], channels: int) -> torch.Tensor:
+def standardise(image: NDArray[Any], channels: int, normalisation: str) -> torch.Tensor:
     """The image as [channels, H, W] with mean 0 and variance 1, so its range does not matter.
 
-    The three channels of a colour picture share one scale. Other channels each have their own.
+    With a "joint" `normalisation`, as for colours, the channels share one scale.
     """
     planes = to_float(image, channels)
-    for group in [planes] if channels == 3 else planes:
+    for group in [planes] if normalisation == "joint" else planes:
         group -= group.mean(dtype=np.float64).astype(np.float32)
         # Dividing by the peak first keeps the squares within float32.
         if (peak := max(group.max(), -group.min())) > 0:

@@ -16,6 +16,7 @@ Regions = NDArray[np.int32]
 
 _GAP = 8  # unlabelled lines up to twice this wide are taken for boundaries
 _PAIRS = 1500
+_NARROWEST = 40
 
 
 class Example(NamedTuple):
@@ -23,6 +24,25 @@ class Example(NamedTuple):
 
     image: Tensor
     regions: Regions
+
+
+def split_example(example: Example) -> tuple[Example, Example] | None:
+    """Cut a fifth of the labelled pixels off the longer side, if both parts show a boundary."""
+    axis = 1 + int(np.argmax(example.image.shape[1:]))
+    labelled = (example.regions >= 0).sum(axis=(0, 3 - axis)).cumsum()
+    cut = int(np.searchsorted(labelled, 0.8 * labelled[-1]))
+    images, regions = (
+        example.image.tensor_split([cut], axis),
+        np.split(example.regions, [cut], axis),
+    )
+    if min(*images[0].shape[1:], *images[1].shape[1:]) < _NARROWEST:
+        return None
+    if any(len(np.unique(part[0][part[0] >= 0])) < 2 for part in regions):
+        return None
+    first, second = (
+        Example(x.contiguous(), y.copy()) for x, y in zip(images, regions, strict=True)
+    )
+    return first, second
 
 
 def close_gaps(regions: Regions) -> Regions:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .atomic import write_atomically
+from ..segment.atomic import write_atomically
 from .files import IMAGE_SUFFIXES, LABEL_SUFFIXES, OVERLAY_SUFFIX, read_image, read_labels
 
 

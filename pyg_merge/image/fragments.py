@@ -10,9 +10,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torch_geometric.utils import coalesce
 
+from ..graph.graph import Graph
 from ..ops import flatnonzero, pick, segment_mean
+from ..segment.region_graph import Contacts, RegionGraph
 from .network import EMBEDDING_CHANNELS, REACHES, STRIDE, PixelNetwork, resize
 
 EDGE_CHANNELS = 3 + len(REACHES)
@@ -20,20 +21,6 @@ EDGE_CHANNELS = 3 + len(REACHES)
 
 TILE = 1024
 _HALO = 96  # pixels of context that the network sees around a tile
-
-
-class FragmentGraph(NamedTuple):
-    """Fragments and their contacts. Features are sums, so that pooling can weight them."""
-
-    labels: Tensor
-    """[H, W]: the fragment of each pixel."""
-    x: Tensor
-    """[fragments, 1 + C]: the area, then the sum of the pixels' features."""
-    edge_index: Tensor
-    edge_attr: Tensor
-    """[edges, 1 + EDGE_CHANNELS]: the length, then the sum of the features along it."""
-    area: Tensor
-    """[fragments]: the number of pixels, at full resolution."""
 
 
 class _Tile(NamedTuple):
@@ -50,7 +37,11 @@ class _Tile(NamedTuple):
 def basins(strength: Tensor, block: int | None = None) -> Tensor:
     """A watershed of `strength` [H, W]: the pixels that descend to one minimum, numbered from 0.
 
+    Each pixel notes the step to its lowest neighbour, and the steps are doubled until none moves.
     With `block`, no basin crosses the lines of a grid with that spacing.
+
+    >>> basins(torch.tensor([[1., 2, 3, 0, 4]]))  # steps 0 -1 +1 0 -1, ending at 0 0 3 3 3
+    tensor([[0, 0, 1, 1, 1]])
     """
     height, width = strength.shape
     lowest = strength.clone(memory_format=torch.contiguous_format)
@@ -85,7 +76,11 @@ def _strength(boundary: Tensor) -> Tensor:
 
 
 def _tiles(network: PixelNetwork, image: Tensor, zoom: int) -> Iterator[_Tile]:
-    """Run the network at 1/`zoom` of the resolution, and give its outputs at the full one."""
+    """Run the network at 1/`zoom` of the resolution, and give its outputs at the full one.
+
+    For example, with `zoom` 2, tiles have a `side` of 512 small pixels. The second reads those from
+    416 to 1120, drops the 96 `before` it, and gives the full pixels from `left` = 1024 to 2048.
+    """
     height, width = image.shape[1:]
     small = image if zoom == 1 else F.avg_pool2d(image, zoom, ceil_mode=True)
     side = max(TILE // zoom // STRIDE, 1) * STRIDE
@@ -117,10 +112,16 @@ def _tiles(network: PixelNetwork, image: Tensor, zoom: int) -> Iterator[_Tile]:
         yield _Tile(top, left, strength[0], nodes, edges)
 
 
-def _node_sums(nodes: Tensor, labels: Tensor, zoom: int, count: int) -> Tensor:
-    """[count, C]: the sums over each fragment's pixels of `nodes`, enlarged `zoom` times."""
+def _node_means(nodes: Tensor, labels: Tensor, zoom: int, count: int) -> tuple[Tensor, Tensor]:
+    """Each fragment's mean of `nodes`, enlarged `zoom` times, and its number of pixels.
+
+    A run of pixels that share a fragment and a value is taken at once. With `zoom` 3:
+
+        labels  0 0 0 0 1 1      runs start at  0 3 4      read the cells  0 1 1
+        cells   0 0 0 1 1 1      with lengths   3 1 2
+    """
     values, fragment = nodes.flatten(1), labels.flatten()
-    if zoom > 1:  # take a whole run of pixels that share a fragment and a value
+    if zoom > 1:
         width = labels.size(1)
         starts = labels != labels.roll(1, 1)
         starts[:, ::zoom] = True
@@ -128,34 +129,29 @@ def _node_sums(nodes: Tensor, labels: Tensor, zoom: int, count: int) -> Tensor:
         length = place.diff(append=place.new_full((1,), len(fragment)))
         cell = place // (width * zoom) * nodes.size(2) + place % width // zoom
         values, fragment = pick(values.T.contiguous(), cell), pick(fragment, place)
-        mean, area = segment_mean(values, fragment, length, count)
-        return mean * area[:, None]
-    return values.new_zeros(len(values), count).index_add_(1, fragment, values).T
+        return segment_mean(values, fragment, length, count)
+    area = fragment.bincount(minlength=count)
+    return (values.new_zeros(len(values), count).index_add_(1, fragment, values) / area).T, area
 
 
-def _contacts(tile: _Tile, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """The fragments that meet to the left of the tile's pixels or above them, and edge sums."""
+def _contacts(tile: _Tile, labels: Tensor, count: int) -> Contacts:
+    """Where fragments meet to the left of the tile's pixels or above them."""
     height, width = tile.strength.shape
-    # A row above and a column before: the neighbouring tiles', or copies at the image's rim.
+    # A row above and a column before: the neighbouring tiles', or copies at the image's edge.
     rows = torch.arange(tile.top - 1, tile.top + height, device=labels.device).clamp(min=0)
     framed = labels[:, max(tile.left - 1, 0) : tile.left + width].index_select(0, rows)
     if tile.left == 0:
         framed = torch.cat([framed[:, :1], framed], dim=1)
     own = framed[1:, 1:].flatten()
-    pairs, features = [], []
+    parts = []
     for axis, other in enumerate((framed[1:, :-1].flatten(), framed[:-1, 1:].flatten())):
-        places = (own != other).nonzero().squeeze(1)
-        u, v = own.index_select(0, places), other.index_select(0, places)
-        pairs.append(torch.stack([u.minimum(v), u.maximum(v)]))
+        places = flatnonzero(own != other)
+        pairs = torch.stack([pick(own, places), pick(other, places)]).long()
         planes = (*tile.edges[axis::2], tile.strength)
-        sharp, *wide, strength = (plane.flatten().index_select(0, places) for plane in planes)
-        chances = [logit.sigmoid() for logit in (sharp, *wide)]
-        features.append(torch.stack([torch.ones_like(sharp), *chances, sharp / 4, strength], 1))
-    return _add_repeats(torch.cat(pairs, 1).long(), torch.cat(features), labels.numel())
-
-
-def _add_repeats(pairs: Tensor, features: Tensor, bound: int) -> tuple[Tensor, Tensor]:
-    return coalesce(pairs, features, num_nodes=bound, reduce="sum")
+        sharp, *wide, strength = (pick(plane.flatten(), places) for plane in planes)
+        attr = torch.stack([*(logit.sigmoid() for logit in (sharp, *wide)), sharp / 4, strength], 1)
+        parts.append(Contacts(pairs, torch.ones_like(places), attr))
+    return Contacts.combine(parts, count)
 
 
 @torch.no_grad()
@@ -165,7 +161,7 @@ def fragment_graph(
     zoom: int = 1,
     superpixels: Tensor | None = None,
     block: int | None = None,
-) -> FragmentGraph:
+) -> RegionGraph:
     """Cut a standardised image [C, H, W] into fragments, and describe them.
 
     Args:
@@ -177,7 +173,7 @@ def fragment_graph(
         labels, count = image.new_empty(image.shape[1:], dtype=torch.int32), 0
     else:
         labels, count = superpixels, int(superpixels.max()) + 1
-    ids, areas, sums, contacts = [], [], [], []
+    nodes, contacts = [], []
     for tile in _tiles(network, image, zoom):
         height, width = tile.strength.shape
         own = labels[tile.top : tile.top + height, tile.left : tile.left + width]
@@ -188,16 +184,12 @@ def fragment_graph(
             count += len(present)
         else:
             present, local = own.long().unique(return_inverse=True)
-        sums.append(_node_sums(tile.nodes, local, zoom, len(present)))
-        areas.append(local.flatten().bincount())
-        ids.append(present)
-        contacts.append(_contacts(tile, labels))
+        nodes.append((*_node_means(tile.nodes, local, zoom, len(present)), present))
+        contacts.append(_contacts(tile, labels, count))
 
-    fragment = torch.cat(ids)
-    area = fragment.new_zeros(count).index_add_(0, fragment, torch.cat(areas))
-    x = image.new_zeros(count, sums[0].size(1)).index_add_(0, fragment, torch.cat(sums))
+    means, areas, fragment = (torch.cat(part) for part in zip(*nodes, strict=True))
+    x, area = segment_mean(means, fragment, areas, count)
     x[:, EMBEDDING_CHANNELS:] = x[:, EMBEDDING_CHANNELS:] @ network.color_basis.T
-    pairs, features = zip(*contacts, strict=True)
-    edge_index, edge_attr = _add_repeats(torch.cat(pairs, 1), torch.cat(features), count)
-    x = torch.cat([area[:, None], x], 1) / zoom**2
-    return FragmentGraph(labels, x, edge_index, edge_attr / zoom, area)
+    pairs, length, attr = Contacts.combine(contacts, count)
+    graph = Graph(x, pairs, area, length, attr, unit=zoom**-2, edge_unit=1 / zoom)
+    return RegionGraph(graph, area, labels.cpu().numpy())

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ..segment.training import rate_factor
 from .crops import Batch, Example, close_gaps, random_batch
 from .muon import Muon
 from .network import STRIDE, Fields, PixelNetwork
@@ -26,11 +27,6 @@ def default_steps(examples: list[Example]) -> int:
     """Enough steps to see each pixel about `_EPOCHS` times, within `_STEP_LIMITS`."""
     pixels = sum(example.regions[0].size for example in examples)
     return int(np.clip(round(_EPOCHS * pixels / (_CROPS * _SIDE**2), -2), *_STEP_LIMITS))
-
-
-def rate_factor(step: int, steps: int) -> float:
-    """A short warm-up, a plateau, and a linear fall over the last 70% of the steps."""
-    return min((step + 1) / min(30, steps), 1, (steps - step) / (0.7 * steps))
 
 
 def _cross_entropy(logit: Tensor, votes: Tensor, apart_weight: float = 1.0) -> Tensor:
@@ -74,7 +70,7 @@ def _has_bfloat16(device: torch.device) -> bool:
 
 def train_network(
     network: PixelNetwork, examples: list[Example], steps: int, rng: np.random.Generator
-) -> Iterator[None]:
+) -> Iterator[float]:
     """Train for `steps` steps, pausing after each."""
     device = network.color_basis.device
     examples = [Example(image, close_gaps(regions)) for image, regions in examples]
@@ -92,10 +88,10 @@ def train_network(
         with torch.autocast(device.type, torch.bfloat16, enabled=_has_bfloat16(device)):
             batch = batch if teacher is None else _fill_gaps(batch, teacher)
             fields = network.train()(batch.image)
-        _loss(fields, batch).backward()
+        (loss := _loss(fields, batch)).backward()
         factor = rate_factor(step, steps)
         muon.step(_MUON_RATE * factor)
         adam.param_groups[0]["lr"] = _ADAM_RATE * factor
         adam.step()
         adam.zero_grad()
-        yield
+        yield loss.item()

@@ -14,29 +14,27 @@ from numpy.typing import ArrayLike, NDArray
 from torch import nn
 
 from ..graph.checks import check_positive, check_threshold
+from ..graph.hierarchy import Hierarchy
+from ..segment.estimator import Estimator
+from ..segment.model import Model
+from ..segment.model_file import load_model
 from .arrays import as_image, as_regions, as_superpixels, model_channels, standardise
 from .backbone import Backbone
 from .crops import Example
-from .merger import ImageHierarchy
-from .model import Config, Model
-from .model_file import DEFAULT_MODEL, load_model, save_model
-from .network_training import default_steps
-from .training import Validation, hold_out, train
+from .model import DEFAULT_MODEL, ImageConfig, copy_weights, describe, new_model
+from .training import train_on_images
 
 
-class Segmenter:
+class Segmenter(Estimator):
     """Cuts images into connected regions, the way that its training labels do.
 
-    A small network predicts boundaries, whose basins are the first fragments. `MergePooling` then
-    merges those with a learned scorer. Images are NumPy arrays, [H, W] or [H, W, C], of any range.
+    A small network predicts boundaries, whose basins are the first fragments. Those then merge
+    by a learned scorer. Images are NumPy arrays, [H, W] or [H, W, C], of any range.
 
     Args:
         encoder: Extra features for the network: the name of a pretrained timm backbone, or a
             module that maps standardised images [B, C, H, W] to a feature map or a list of them.
         device: Where to train and run.
-
-    Attributes:
-        validation: After `fit`, the chosen threshold and the scores on the held-out images.
 
     >>> image = np.zeros((40, 60))
     >>> image[:, 30:] = 1
@@ -48,13 +46,8 @@ class Segmenter:
     def __init__(
         self, encoder: nn.Module | str | None = None, device: torch.device | str = "cpu"
     ) -> None:
-        try:
-            self.device = torch.empty(0, device=device).device
-        except (RuntimeError, AssertionError) as error:
-            raise ValueError(f"cannot use the device {device!r}: {error}") from error
-        self.validation: Validation | None = None
+        super().__init__(device)
         self._encoder = encoder
-        self._model: Model | None = None
 
     @classmethod
     def load(
@@ -68,39 +61,20 @@ class Segmenter:
         A model that was trained with your own module needs a like `encoder`, whose weights it sets.
         """
         segmenter = cls(encoder, device)
-        model = load_model(DEFAULT_MODEL if path is None else Path(path), encoder)
-        segmenter._model = model.to(segmenter.device)
+        path = DEFAULT_MODEL if path is None else Path(path)
+        model = load_model(path, ImageConfig, lambda config: new_model(config, encoder))
+        segmenter.model = model.to(segmenter.device)
         segmenter._encoder = model.config.backbone or encoder
         return segmenter
-
-    def save(self, path: str | Path) -> None:
-        """Write the model as a safetensors file, atomically."""
-        save_model(self.model, Path(path))
-
-    @property
-    def model(self) -> Model:
-        """The PyTorch module."""
-        if self._model is None:
-            raise RuntimeError("this Segmenter is untrained: call fit(), or use Segmenter.load()")
-        return self._model
-
-    @property
-    def threshold(self) -> float:
-        """Where `segment` cuts by default."""
-        return self.model.config.threshold
-
-    @threshold.setter
-    def threshold(self, threshold: float) -> None:
-        self.model.config = replace(self.model.config, threshold=float(threshold))
 
     @property
     def working_pixels(self) -> int | None:
         """The network sees larger images shrunk to about this many pixels. With None, never."""
-        return self.model.config.working_pixels
+        return self._trained().config.working_pixels
 
     @working_pixels.setter
     def working_pixels(self, pixels: int | None) -> None:
-        self.model.config = replace(self.model.config, working_pixels=pixels)
+        self._trained().config = replace(self._trained().config, working_pixels=pixels)
 
     def fit(
         self,
@@ -114,7 +88,7 @@ class Segmenter:
         checkpoint: str | Path | None = None,
         progress: bool = False,
     ) -> Segmenter:
-        """Learn from labelled images, and choose the threshold on a tenth that is held out.
+        """Learn from labelled images, and keep the model and threshold that do best held out.
 
         If it is interrupted, the segmenter holds the best model so far.
 
@@ -124,31 +98,20 @@ class Segmenter:
                 a value is a region, so class labels serve too. Negative values are unlabelled.
             ignore_label: A further value that means unlabelled.
             steps: The length of training. The default grows with the data, 1,000 to 12,000.
-            seed: The same seed gives the same model on the same machine.
+            seed: The same seed gives the same model on the same CPU.
             from_scratch: Start from random weights, instead of this segmenter's own or, if it
                 has none, those of the default model.
-            checkpoint: A file in which to keep the best model so far, and then the final one.
+            checkpoint: A file in which to keep the best model so far.
             progress: Show progress bars.
         """
         check_positive("steps", steps)
-        examples = _read_examples(images, labels, ignore_label)
-        rng = np.random.default_rng(seed)
-        training, held_out = hold_out(examples, rng)
-
-        def keep(model: Model, validation: Validation) -> None:
-            self._model = model
-            if checkpoint is not None:
-                self.save(checkpoint)
-            self.validation = validation
-
-        gpus = [self.device] if self.device.type == "cuda" else []
-        with torch.random.fork_rng(gpus), torch.enable_grad():
-            torch.manual_seed(seed)
-            model = self._new_model(len(examples[0].image), from_scratch)
-            train(model, training, held_out, steps or default_steps(training), rng, keep, progress)
+        config, examples = _read_examples(images, labels, ignore_label)
+        with self._fitting(seed, checkpoint) as (rng, keep):
+            model = self._new_model(config, from_scratch)
+            train_on_images(model, examples, steps, rng, keep, progress)
         return self
 
-    def hierarchy(self, image: ArrayLike, superpixels: ArrayLike | None = None) -> ImageHierarchy:
+    def hierarchy(self, image: ArrayLike, superpixels: ArrayLike | None = None) -> Hierarchy:
         """All the image's segmentations at once, to be cut cheaply at any level.
 
         `superpixels` [H, W] are segments to start from, whose connected pieces are never split.
@@ -188,31 +151,40 @@ class Segmenter:
         if superpixels is None and num_segments and num_segments > hierarchy.max_segments(min_size):
             # The image has too few basins, so they are cut along a grid with enough cells.
             hierarchy = self._hierarchy(pixels, None, math.isqrt(area // num_segments))
-        return hierarchy.cut(num_segments, threshold, min_size)
+        if (
+            num_segments
+            and threshold is None
+            and num_segments > (most := hierarchy.max_segments(min_size))
+        ):
+            sized = f" of {min_size} pixels or more" if min_size > 1 else ""
+            raise ValueError(
+                f"`num_segments` is {num_segments}, but the finest cut has {most} segments{sized}"
+            )
+        return hierarchy.cut(threshold, num_segments, min_size)
 
     def _hierarchy(
         self, pixels: NDArray[Any], superpixels: ArrayLike | None, block: int | None
-    ) -> ImageHierarchy:
-        model = self.model
+    ) -> Hierarchy:
+        model = self._trained()
         start = None if superpixels is None else as_superpixels(superpixels, pixels.shape)
-        graph = model.fragments(standardise(pixels, model.config.channels), start, block)
-        return model.hierarchy(graph)
+        image = standardise(pixels, model.config.channels, model.config.normalisation)
+        return model.hierarchy(describe(model, image, start, block))
 
-    def _new_model(self, channels: int, from_scratch: bool) -> Model:
+    def _new_model(self, config: ImageConfig, from_scratch: bool) -> Model:
         encoder = self._encoder
         if isinstance(encoder, str):
-            config = Config(channels, backbone=encoder)
-            model = Model(config, Backbone(encoder, channels, pretrained=True))
+            config.backbone, encoder = encoder, Backbone(encoder, config.channels, pretrained=True)
         else:
-            model = Model(Config(channels, custom_encoder=encoder is not None), encoder)
+            config.custom_encoder = encoder is not None
+        model = new_model(config, encoder)
         if not from_scratch:
-            model.start_from(self._model or load_model(DEFAULT_MODEL))
+            copy_weights(self.model or Segmenter.load()._trained(), model)
         return model.to(self.device)
 
 
 def _read_examples(
     images: Iterable[ArrayLike], labels: Iterable[ArrayLike], ignore_label: int | None
-) -> list[Example]:
+) -> tuple[ImageConfig, list[Example]]:
     if isinstance(images, np.ndarray) and np.ndim(labels) == 2:  # type: ignore[arg-type]
         raise ValueError("`images` and `labels` are lists: for one, pass [image] and [labels]")
     pictures = [as_image(image, f"`images[{i}]`") for i, image in enumerate(images)]
@@ -220,11 +192,12 @@ def _read_examples(
     if not pictures or len(pictures) != len(labellings):
         raise ValueError(f"got {len(pictures)} `images` and {len(labellings)} `labels`")
     channels = model_channels(pictures)
+    config = ImageConfig(channels=channels, normalisation="joint" if channels == 3 else "separate")
     examples = []
     for i, (picture, ids) in enumerate(zip(pictures, labellings, strict=True)):
         regions = as_regions(ids, picture.shape, ignore_label, f"`labels[{i}]`")
         if regions.max() >= 0:
-            examples.append(Example(standardise(picture, channels), regions))
+            examples.append(Example(standardise(picture, channels, config.normalisation), regions))
     if not any(example.regions.max() > 0 for example in examples):
         raise ValueError("`labels` show no boundary to learn: no image has two labelled regions")
-    return examples
+    return config, examples

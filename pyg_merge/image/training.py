@@ -1,94 +1,64 @@
-"""Training a model: the two stages, held-out images, and the best model so far."""
+"""What the trainer needs of images: the two stages, and labelled fragments."""
 
-import copy
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import cache
 
 import numpy as np
-from scipy.ndimage import gaussian_filter1d
-from tqdm import tqdm
+import torch
 
-from .. import metrics
-from .crops import Example
-from .merger_training import train_merger
-from .model import Model
-from .network_training import train_network
+from ..graph.regions import RegionTable
+from ..segment.model import Model
+from ..segment.region_graph import Labelled, batch_of
+from ..segment.training import Stage, descend, merging_loss, train
+from ..segment.validation import Validation, hold_out
+from .crops import Example, random_view, split_example
+from .model import describe
+from .network_training import default_steps, train_network
 
-_HELD_OUT_SHARE = 0.1
-_HELD_OUT_LIMIT = 40
-_CHECKS = (0.01, 0.1, 0.3, 0.6, 1.0)  # the shares of the first stage after which it is scored
-_THRESHOLDS = np.arange(0.1, 0.86, 0.05).round(2)
-_SAMPLE = 10_000
-
-
-class Validation(NamedTuple):
-    """The chosen threshold, and the mean scores there on the held-out images."""
-
-    threshold: float
-    covering: float
-    vi: float
-
-    @property
-    def merit(self) -> float:
-        """Covering, steadied by VI, whose changes are about five times as large."""
-        return self.covering - 0.2 * self.vi
+_SIDE = 512
+_GRAPHS = 4
+_REUSE = 8  # how many steps each graph takes part in, on average
+_RATE = 0.02
+_SIZE_POWER = 0.75
 
 
-def hold_out(
-    examples: list[Example], rng: np.random.Generator
-) -> tuple[list[Example], list[Example]]:
-    """The examples to train on, and a tenth to score on. A single image has to serve for both."""
-    count = int(np.clip(round(_HELD_OUT_SHARE * len(examples) + 0.01), 1, _HELD_OUT_LIMIT))
-    shuffled = [examples[index] for index in rng.permutation(len(examples))]
-    return shuffled[count:] or shuffled, shuffled[:count]
+def labelled(model: Model, example: Example) -> Labelled:
+    graph, _, leaves, _ = describe(model.eval(), example.image)
+    fragment = torch.as_tensor(leaves, device=model.device).flatten().long()
+    regions = torch.from_numpy(example.regions).to(model.device).flatten(1)
+    pixels = RegionTable.from_regions(regions, torch.ones_like(fragment))
+    return Labelled(graph, pixels.pool(fragment, graph.num_nodes))
 
 
-def validate(model: Model, examples: list[Example]) -> Validation:
-    """Find the best threshold, scoring a fixed sample of each image's labelled pixels."""
-    scores = np.zeros((len(_THRESHOLDS), 2))
-    for image, regions in examples:
-        truth = regions.reshape(len(regions), -1)
-        pixels = np.random.default_rng(0).permutation(np.flatnonzero(truth.max(0) >= 0))[:_SAMPLE]
-        truth = truth[:, pixels]
-        hierarchy = model.hierarchy(model.fragments(image))
-        for row, threshold in zip(scores, _THRESHOLDS, strict=True):
-            found = hierarchy.cut(threshold=threshold).ravel()[pixels]
-            row += metrics.covering(found, truth), metrics.variation_of_information(found, truth)
-    means = (scores / len(examples)).tolist()
-    rows = [Validation(t, *mean) for t, mean in zip(_THRESHOLDS.tolist(), means, strict=True)]
-    # Few images give a jagged curve, and the middle of a plateau is safer than a spike.
-    return rows[gaussian_filter1d([row.merit for row in rows], 1.5, mode="nearest").argmax()]
-
-
-def train(
+def train_on_images(
     model: Model,
-    training: list[Example],
-    held_out: list[Example],
-    steps: int,
+    examples: list[Example],
+    steps: int | None,
     rng: np.random.Generator,
     keep: Callable[[Model, Validation], None],
     progress: bool,
 ) -> None:
-    """Train `model`, and pass `keep` a copy whenever it is the best so far, and at the end."""
-    merger_steps = int(np.clip(steps // 8, min(steps, 150), 600))
-    checks = {round(share * steps) for share in _CHECKS}
-    best = -np.inf
+    """The network learns from crops, and then the scorer from the fragments of larger views."""
+    training, held_out = hold_out(examples, split_example, rng)
+    steps = steps or default_steps(training)
+    merge_steps = int(np.clip(steps // 8, min(steps, 150), 600))
+    order = rng.permutation(len(training))
 
-    def check(bar: tqdm, final: bool) -> None:
-        nonlocal best
-        result = validate(model, held_out)
-        bar.set_postfix(covering=f"{result.covering:.3f}", vi=f"{result.vi:.2f}")
-        if final or result.merit > best:
-            best, model.config.threshold = result.merit, result.threshold
-            keep(copy.deepcopy(model).eval(), result)
+    @cache
+    def view(slot: int) -> Labelled:
+        example = training[order[slot % len(order)]]
+        height, width = (min(side, _SIDE) for side in example.image.shape[1:])
+        return labelled(model, random_view(example, (height, width), rng))
 
-    model.scorer.learned.fill_(False)
-    with tqdm(desc="Boundaries", total=steps, disable=not progress) as bar:
-        for step, _ in enumerate(train_network(model.network, training, steps, rng), start=1):
-            bar.update()
-            if step in checks:
-                check(bar, final=False)
-    with tqdm(desc="Merging", total=merger_steps, disable=not progress) as bar:
-        for _ in train_merger(model.network, model.scorer, training, merger_steps, rng):
-            bar.update()
-        check(bar, final=True)
+    def loss() -> torch.Tensor:
+        slots = rng.integers(max(merge_steps * _GRAPHS // _REUSE, _GRAPHS), size=_GRAPHS)
+        batch = batch_of([view(slot) for slot in slots.tolist()])
+        model.scorer.train()
+        return merging_loss(model, batch, _SIZE_POWER)
+
+    boundaries = train_network(model.network, training, steps, rng)
+    stages = (
+        Stage("Boundaries", boundaries, steps, (0.01, 0.1, 0.3, 0.6, 1)),
+        Stage("Merging", descend(model.scorer, loss, merge_steps, _RATE), merge_steps, (1,)),
+    )
+    train(model, stages, lambda: (labelled(model, one) for one in held_out), keep, progress)

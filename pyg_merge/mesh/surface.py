@@ -14,6 +14,8 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 
 _TOLERANCE = 1e-6  # of the mesh's radius: nearer vertices are one, and thinner faces have no area
+_FLUNG = 1e4  # radii: a vertex further out is a placeholder or a fault
+_LITTER = 0.01  # of the area: the smallest pieces, which count only if they lie near the rest
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,8 +30,8 @@ class Surface:
         length: The length of that edge [E].
         angle: The dihedral angle there [E]: 0 if flat, positive if concave, negative if convex.
         kept: The input face behind each face [F].
-        proxy: The face that stands for each input face. A repeat has its first copy, a face with
-            a repeated vertex has one that it touches, and if it touches none it has -1.
+        proxy: The face that stands for each input face. A repeat has its first copy. A stray, or
+            a face with a repeated vertex, has one that it touches, and if it touches none, -1.
     """
 
     centre: Floats
@@ -45,7 +47,7 @@ class Surface:
     def from_triangles(cls, pos: Floats, face: Ints) -> Surface:
         """From vertices [V, 3] and faces [faces, 3]."""
         pos, face = _weld(pos, face)
-        kept, proxy = _distinct(face, len(pos))
+        kept, proxy = _distinct(face, len(pos), ~_strays(pos, face))
         face = face[kept]
         corners = pos[face]
         sides = np.roll(corners, -1, axis=1) - corners
@@ -80,20 +82,45 @@ def _components(links: Ints, count: int) -> Ints:
 
 
 def _weld(pos: Floats, face: Ints) -> tuple[Floats, Ints]:
-    """Drop unused vertices, join those that coincide, and bring the rest within the unit ball."""
+    """Drop unused vertices, join those that coincide, and bring most within the unit ball."""
     used, face = np.unique(face.ravel(), return_inverse=True)
     pos, place = np.unique(pos[used], axis=0, return_inverse=True)
-    pos -= pos.mean(axis=0)
-    pos /= np.linalg.norm(pos, axis=1).max() or 1
-    vertex = _components(KDTree(pos).query_pairs(_TOLERANCE, output_type="ndarray").T, len(pos))
-    return pos[np.unique(vertex, return_index=True)[1]], vertex[place.ravel()][face].reshape(-1, 3)
+    face = place.ravel()[face].reshape(-1, 3)
+    pos -= np.median(pos[face[:, 0]], axis=0)
+    reach = np.abs(pos).max(axis=1)[face].max(axis=1)
+    pos /= np.quantile(reach, 0.75, method="lower") or 1
+    pos = pos.clip(-2 * _FLUNG, 2 * _FLUNG)
+    near = np.flatnonzero(np.abs(pos).max(axis=1) <= _FLUNG)
+    links = near[KDTree(pos[near]).query_pairs(_TOLERANCE, output_type="ndarray").T]
+    vertex = _components(links, len(pos))
+    return pos[np.unique(vertex, return_index=True)[1]], vertex[face]
 
 
-def _distinct(face: Ints, num_vertices: int) -> tuple[Ints, Ints]:
+def _strays(pos: Floats, face: Ints) -> NDArray[np.bool_]:
+    """The faces with a flung vertex, and those of tiny pieces that lie far from the rest."""
+    corners = pos[face]
+    flung = np.abs(corners).max(axis=(1, 2)) > _FLUNG
+    area = np.linalg.norm(
+        np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]), axis=1
+    )
+    sound = face[~flung]
+    piece = _components(np.hstack([sound[:, :2].T, sound[:, 1:].T]), len(pos))[face[:, 0]]
+    areas = np.bincount(piece, area * ~flung)
+    order = areas.argsort()
+    tiny = np.isin(piece, order[areas[order].cumsum() < _LITTER * areas.sum()])
+    body = corners[~(tiny | flung)].reshape(-1, 3)
+    if len(body) == 0:
+        return flung
+    distance = np.linalg.norm(corners - (body.min(axis=0) + body.max(axis=0)) / 2, axis=2).min(1)
+    near = np.bincount(piece, distance <= np.linalg.norm(np.ptp(body, axis=0))) > 0
+    return flung | (tiny & ~near[piece])
+
+
+def _distinct(face: Ints, num_vertices: int, sound: NDArray[np.bool_]) -> tuple[Ints, Ints]:
     """`Surface.kept` and `Surface.proxy`."""
     ordered = np.sort(face, axis=1)
     _, first, copy = np.unique(ordered, axis=0, return_index=True, return_inverse=True)
-    proper = np.diff(ordered).min(axis=1) > 0
+    proper = sound & (np.diff(ordered).min(axis=1) > 0)
     kept = np.sort(first[proper[first]])
     touching = np.full(num_vertices, -1)
     touching[face[kept]] = np.arange(len(kept))[:, None]

@@ -195,7 +195,9 @@ class MergePooling(Module):
         then at ever lower thresholds, until no pair is left that `max_size` allows.
         """
         source = self._read(x, edge_index, batch, info, edge_attr, edge_weight, node_weight)
-        return Hierarchy.build(source, *self._settings(source.graph.unit))
+        rule, thresholds = self._settings(source.graph.unit)
+        nodes = source.weights.values(), source.batch, None if info is None else info.labels
+        return Hierarchy.build(source.graph, rule, thresholds, *nodes, thresholds[-1])
 
     def _merge(self, source: SparseInput) -> tuple[Graph, list[Step]]:
         rule, thresholds = self._settings(source.graph.unit)

@@ -21,7 +21,6 @@ from ..graph.checks import (
     widen,
 )
 from ..graph.graph import Graph
-from ..graph.weights import Weights
 
 _INITIAL_LOGIT = 1.0
 
@@ -189,7 +188,7 @@ class BoundaryScorer(_Perceptron):
 
 
 def context_of(graph: Graph) -> ScorerContext:
-    nodes, edges = Weights(graph.size, graph.unit), Weights(graph.edge_size, graph.edge_unit)
+    nodes, edges = graph.node_weights, graph.edge_weights
     dtype = graph.x.dtype
     context = ScorerContext(
         lambda: nodes.values(dtype), lambda: edges.values(dtype), graph.edge_attr

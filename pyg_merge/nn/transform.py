@@ -122,7 +122,6 @@ def run_on(model: Module, data: Data) -> SparseState:
     if is_dense(model):
         raise TypeError("`model` has dense layers: convert it with to_sparse")
     x = features_of(data)
-    edges = data.adj_t if "adj_t" in data and data.edge_index is None else data.edge_index
     extra = {} if data.edge_attr is None else {"edge_attr": data.edge_attr}
     for key in {"node_weight", "edge_weight"} & inspect.signature(model.forward).parameters.keys():
         if isinstance(weight := getattr(data, key, None), Tensor) and weight.shape[1:] in (
@@ -130,7 +129,7 @@ def run_on(model: Module, data: Data) -> SparseState:
             (1,),
         ):
             extra[key] = weight.flatten()
-    state = model(x, edges, data.batch, **extra)
+    state = model(x, edges_of(data), data.batch, **extra)
     if not isinstance(state, tuple | list) or not isinstance(state[-1], MergeInfo):
         raise TypeError("`model` must return a merge's `info` last, as MergePooling does")
     if len(state[-1].labels) != len(x):
@@ -143,6 +142,12 @@ def features_of(data: Data) -> Tensor:
         raise TypeError(f"`data` must be a Data, not {type(data).__name__}: try to_homogeneous()")
     check_tensor("data.x", data.x)
     return data.x
+
+
+def edges_of(data: Data) -> Any:
+    if data.edge_index is None and "adj_t" not in data:
+        raise ValueError("`data` has no `edge_index`")
+    return data.adj_t if data.edge_index is None else data.edge_index
 
 
 def _names(keys: Iterable[str]) -> list[str]:

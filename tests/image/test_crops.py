@@ -1,7 +1,7 @@
 import numpy as np
 import torch
 
-from pyg_merge.image.crops import Example, close_gaps, random_batch, random_view
+from pyg_merge.image.crops import Example, close_gaps, random_batch, random_view, split_example
 
 
 def test_thin_gaps_close_and_wide_ones_stay():
@@ -32,3 +32,12 @@ def test_boundary_targets_lie_between_unlike_pixels():
     torch.testing.assert_close(known[:, 0, :, 1:].unique(), torch.tensor([2 / 3]))
     assert ((apart[:, 0, :, 1:] == 1 / 3) == bright.diff(dim=2)).float().mean() > 0.999
     assert ((apart[:, 1, 1:] == 1 / 3) == bright.diff(dim=1)).float().mean() > 0.999
+
+
+def test_a_part_of_a_large_image_is_held_out():
+    image, regions = torch.randn(1, 60, 250), np.indices((1, 60, 250), np.int32)[1] // 20
+    first, second = split_example(Example(image, regions))
+    assert torch.equal(torch.cat([first.image, second.image], dim=2), image)
+    assert second.regions.shape == (1, 60, 51)
+    regions[..., 190:] = 0
+    assert split_example(Example(image, regions)) is None

@@ -32,34 +32,34 @@ def test_basins_follow_the_steepest_descent(shape, levels, block, device):
 @pytest.mark.parametrize("zoom", [1, 3])
 def test_a_tiled_graph_describes_its_pixels(segmenter, monkeypatch, zoom, device):
     monkeypatch.setattr(fragments, "TILE", 48)
-    image = standardise(dead_leaves(70, 101, seed=5)[0], 3).to(device)
-    graph = fragments.fragment_graph(segmenter.model.network, image, zoom)
-    labels = graph.labels.cpu().numpy()
+    image = standardise(dead_leaves(70, 101, seed=5)[0], 3, "joint").to(device)
+    graph, area, labels, _ = fragments.fragment_graph(segmenter.model.network, image, zoom)
     assert label(labels + 1, connectivity=1).max() == len(graph.x)
-    assert graph.area.tolist() == np.bincount(labels.ravel()).tolist()
+    assert area.tolist() == np.bincount(labels.ravel()).tolist()
+    assert graph.node_weights.values(torch.float64).sum().item() == pytest.approx(labels.size / zoom**2)
     lengths = Counter()
     for plane in (labels, labels.T):
         meeting = np.sort([plane[1:].ravel(), plane[:-1].ravel()], axis=0).T.tolist()
         lengths.update((u, v) for u, v in meeting if u != v)
-    edges = zip(graph.edge_index.T.tolist(), graph.edge_attr[:, 0].tolist(), strict=True)
+    edges = zip(graph.pairs.T.tolist(), graph.edge_weights.values(torch.float64).tolist(), strict=True)
     assert {(u, v): round(n * zoom) for (u, v), n in edges} == lengths
     small = torch.nn.functional.avg_pool2d(image, zoom, ceil_mode=True).mean(0).cpu()
     seen = np.kron(small.numpy(), np.ones((zoom, zoom)))[:70, :101]
-    brightness = np.bincount(labels.ravel(), seen.ravel()) / zoom**2
-    np.testing.assert_allclose(graph.x[:, -3].cpu(), brightness, atol=1e-3)
+    brightness = np.bincount(labels.ravel(), seen.ravel()) / np.bincount(labels.ravel())
+    np.testing.assert_allclose(graph.x[:, -3].cpu(), brightness, atol=1e-4)
 
 
 @pytest.mark.parametrize("zoom", [1, 2])
 def test_tiles_do_not_change_the_features(segmenter, monkeypatch, zoom, device):
     shape = 237 * zoom + 1, 283 * zoom + 1  # more than a tile and its halo, at either zoom
-    image = standardise(dead_leaves(*shape, seed=10_001)[0], 3).to(device)
+    image = standardise(dead_leaves(*shape, seed=10_001)[0], 3, "joint").to(device)
     rows, columns = np.indices(shape) // 5
     squares = torch.from_numpy(rows * (columns.max() + 1) + columns).int().to(device)
-    whole = fragments.fragment_graph(segmenter.model.network, image, zoom, squares)
+    whole = fragments.fragment_graph(segmenter.model.network, image, zoom, squares).graph
     monkeypatch.setattr(fragments, "TILE", 112 * zoom)
-    tiled = fragments.fragment_graph(segmenter.model.network, image, zoom, squares)
-    for name in ("labels", "edge_index", "area"):
+    tiled = fragments.fragment_graph(segmenter.model.network, image, zoom, squares).graph
+    for name in ("pairs", "size", "edge_size"):
         assert torch.equal(getattr(tiled, name), getattr(whole, name))
-    # The network sees faintly past the halo. These are sums over 25 pixels, and along 5.
-    torch.testing.assert_close(tiled.x, whole.x, atol=25 * 0.02, rtol=0)
-    torch.testing.assert_close(tiled.edge_attr, whole.edge_attr, atol=5 * 0.01, rtol=0)
+    # The network sees faintly past the halo.
+    torch.testing.assert_close(tiled.x, whole.x, atol=0.02, rtol=0)
+    torch.testing.assert_close(tiled.edge_attr, whole.edge_attr, atol=0.02, rtol=0)

@@ -66,7 +66,7 @@ def test_shrunken_images_get_full_resolution_segments(segmenter):
 
 def test_cuts_are_nested_and_match_segment(segmenter, photo):
     hierarchy = segmenter.hierarchy(photo)
-    cuts = [hierarchy.cut(count) for count in (hierarchy.max_segments(), 12, 5, 2)]
+    cuts = [hierarchy.cut(num_segments=count) for count in (hierarchy.max_segments(), 12, 5, 2)]
     assert all(map(refines, cuts, cuts[1:]))
     assert refines(hierarchy.cut(threshold=0.95), hierarchy.cut(threshold=0.1))
     assert np.array_equal(cuts[1], segmenter.segment(photo, 12))

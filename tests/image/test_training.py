@@ -1,26 +1,18 @@
 import sys
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 import torch
-from scipy.spatial import KDTree
 from skimage.segmentation import find_boundaries
 from torch import nn
 
 from pyg_merge import Segmenter, metrics
-from pyg_merge.image import network_training, training
+from pyg_merge.image import network_training
 from pyg_merge.image.arrays import as_regions
 from pyg_merge.image.muon import orthogonalise
-
-
-def cells(seed, channels=5, side=48):
-    """Regions that show in the second channel. The others show other regions."""
-    rng = np.random.default_rng(seed)
-    places = np.indices((side, side)).transpose(1, 2, 0)
-    maps = [KDTree(rng.uniform(0, side, (5, 2))).query(places)[1] for _ in range(channels)]
-    image = np.dstack([rng.permutation(5)[ids] for ids in maps])
-    return image + rng.normal(0, 0.1, image.shape), maps[1]
-
+from pyg_merge.segment import training
+from tests.scenes import cells
 
 IMAGES, LABELS = zip(*map(cells, range(12)), strict=True)
 
@@ -30,13 +22,10 @@ def fit(segmenter=None, count=2, **options):
 
 
 def unseen_covering(segmenter, channels=(0, 1)):
-    """About 0.95 if it follows the right channel, 0.6 if both, and 0.5 if the wrong one.
-
-    It cuts at the true count, because a threshold chosen on one held-out image is erratic.
-    """
+    """About 0.95 if it follows the right channel, 0.6 if both, and 0.5 if the wrong one."""
     scores = []
     for x, y in (cells(seed, 2) for seed in range(100, 106)):
-        scores.append(metrics.covering(segmenter.segment(x[..., channels], len(np.unique(y))), y))
+        scores.append(metrics.covering(segmenter.segment(x[..., channels]), y))
     return np.mean(scores)
 
 
@@ -68,8 +57,10 @@ def test_a_seed_repeats_and_leaves_the_global_one_alone():
     assert torch.equal(state, torch.get_rng_state())
 
 
-def test_an_interruption_keeps_the_best_model(tmp_path, monkeypatch):
-    results = iter([training.Validation(t, c, 1) for t, c in [(0.3, 0.5), (0.4, 0.9), (0.6, 0.1)]])
+@pytest.mark.parametrize("checks", [3, 9], ids=["interrupted", "finished"])
+def test_the_best_model_is_kept(tmp_path, monkeypatch, checks):
+    rows = [(0.3, 0.5), (0.4, 0.9), *[(0.6, 0.8)] * (checks - 2)]
+    results = iter([training.Validation(t, c, 1) for t, c in rows])
 
     def validate(*_):
         for result in results:
@@ -78,18 +69,11 @@ def test_an_interruption_keeps_the_best_model(tmp_path, monkeypatch):
 
     monkeypatch.setattr(training, "validate", validate)
     segmenter = Segmenter()
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt) if checks == 3 else nullcontext():
         fit(segmenter, steps=10, checkpoint=tmp_path / "model")
     saved = Segmenter.load(tmp_path / "model")
     assert saved.threshold == segmenter.threshold == 0.4
     assert np.array_equal(saved.segment(IMAGES[3], 9), segmenter.segment(IMAGES[3], 9))
-
-
-@pytest.mark.parametrize(("count", "held"), [(2, 1), (15, 2), (200, 20), (5000, 40)])
-def test_held_out_images_are_not_trained_on(count, held):
-    used, held_out = training.hold_out(list(range(count)), np.random.default_rng(0))
-    assert len(held_out) == held
-    assert sorted(used + held_out) == list(range(count))
 
 
 def test_a_custom_encoder_is_trained_saved_and_required(tmp_path):

@@ -6,8 +6,9 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from pyg_merge import Segmenter
-from pyg_merge.image.model_file import DEFAULT_MODEL
+from pyg_merge import GraphSegmenter, Segmenter
+from pyg_merge.datasets.dead_leaves import dead_leaves
+from pyg_merge.image.model import DEFAULT_MODEL
 
 
 def header(path):
@@ -19,11 +20,18 @@ def test_the_default_model_is_small():
     assert DEFAULT_MODEL.stat().st_size < 1_000_000
 
 
-def test_a_saved_model_gives_the_same_segments(segmenter, photo, tmp_path, device):
+def test_a_saved_model_gives_the_same_segments(tmp_path, device):
+    segmenter, photo = Segmenter.load(device=device), dead_leaves(45, 67, seed=10_001)[0]
     segmenter.threshold, segmenter.working_pixels = 0.97, None
     segmenter.save(tmp_path / "model")
     assert header(tmp_path / "model") == {
-        "format_version": 1,
+        "format_version": 2,
+        "domain": "image",
+        "dimensions": 2,
+        "spacing": None,
+        "normalisation": "joint",
+        "schedule": list(segmenter.model.config.schedule),
+        "harmless": 30,
         "channels": 3,
         "threshold": 0.97,
         "working_pixels": None,
@@ -37,9 +45,7 @@ def test_a_saved_model_gives_the_same_segments(segmenter, photo, tmp_path, devic
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 2, "new": 1}, "version 2.*upgrade"),
-        ({"threshold": "high"}, "threshold"),
-        ({"channels": 10**9}, "channels"),
+        ({"format_version": 3, "new": 1}, "version 3.*upgrade"),
         ({"channels": 4}, "altered"),
         ({"threshold": 0.123}, "altered"),
     ],
@@ -50,6 +56,22 @@ def test_a_changed_header_is_refused(tmp_path, change, message):
     save_file(load_file(DEFAULT_MODEL), tmp_path / "model", metadata)
     with pytest.raises(ValueError, match=f"(?s)cannot load .*model: .*{message}"):
         Segmenter.load(tmp_path / "model")
+
+
+@pytest.mark.parametrize(
+    "change", [{"threshold": "high"}, {"channels": 10**9}, {"schedule": ()}, {"dimensions": 4}]
+)
+def test_invalid_settings_are_refused(tmp_path, change):
+    segmenter = Segmenter.load()
+    vars(segmenter.model.config).update(change)
+    segmenter.save(tmp_path / "model")
+    with pytest.raises(ValueError, match=f"`{next(iter(change))}` cannot be"):
+        Segmenter.load(tmp_path / "model")
+
+
+def test_a_model_of_another_domain_is_named():
+    with pytest.raises(ValueError, match="its domain is 'image': use Segmenter"):
+        GraphSegmenter.load(DEFAULT_MODEL)
 
 
 def test_one_flipped_bit_is_noticed(tmp_path):

@@ -2,20 +2,23 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import safetensors
 import safetensors.torch
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from .atomic import write_atomically
+from .migration import from_format_1
 from .model import Config, Model
 
-FORMAT_VERSION = 1
-DEFAULT_MODEL = Path(__file__).with_name("default.safetensors")
+FORMAT_VERSION = 2
 
+_CLASSES = {"image": "Segmenter", "mesh": "MeshSegmenter", "graph": "GraphSegmenter"}
 _KEY = "pyg_merge"
 
 
@@ -26,29 +29,31 @@ def save_model(model: Model, path: Path) -> None:
         name: tensor.cpu().clone(memory_format=torch.contiguous_format)
         for name, tensor in model.state_dict().items()
     }
-    header = json.dumps({"format_version": FORMAT_VERSION, **asdict(model.config)})
+    fields = {"format_version": FORMAT_VERSION, "domain": model.config.domain}
+    header = json.dumps(fields | asdict(model.config))
     metadata = {_KEY: header, "sha256": _digest(header, weights)}
     write_atomically(path, safetensors.torch.save(weights, metadata))
 
 
-def load_model(path: Path, encoder: nn.Module | None = None) -> Model:
-    """Read a file to the CPU. One that was trained with a custom encoder needs a like `encoder`."""
+def load_model(path: Path, kind: type[Config], build: Callable[[Any], Model]) -> Model:
+    """Read a file with settings of `kind` to the CPU, into the model that `build` makes of them."""
     path.open("rb").close()  # raises the usual errors, which name the file
     try:
         with safetensors.safe_open(path, "pt") as file:
             metadata = file.metadata() or {}
-            config = _read_config(metadata)
+            version, fields = _read_header(metadata)
             weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if metadata.get("sha256") != _digest(metadata[_KEY], weights):
             raise ValueError("it was damaged or altered after saving: its checksum does not match")
-        if config.custom_encoder and encoder is None:
-            raise ValueError("it has a custom encoder: use Segmenter.load(path, encoder=...)")
-        if encoder is not None and not config.custom_encoder:
-            raise ValueError("it was not trained with a custom `encoder`")
+        if version == 1:
+            fields = from_format_1(fields, weights)
+        if (domain := fields.pop("domain", None)) != kind.domain:
+            reader = _CLASSES.get(domain, "a later release")
+            raise ValueError(f"its domain is {domain!r}: use {reader}")
         if not all(tensor.isfinite().all() for tensor in weights.values()):
             raise ValueError("it has NaN or infinite weights")
         with torch.random.fork_rng(devices=[]):
-            model = Model(config, encoder)
+            model = build(kind(**fields))
         model.load_state_dict(weights)
     except safetensors.SafetensorError as error:
         raise ValueError(f"cannot load {path}: truncated, or not a model file ({error})") from error
@@ -65,13 +70,13 @@ def _digest(header: str, weights: dict[str, Tensor]) -> str:
     return digest.hexdigest()
 
 
-def _read_config(metadata: dict[str, str]) -> Config:
+def _read_header(metadata: dict[str, str]) -> tuple[int, dict[str, Any]]:
     fields = json.loads(metadata.get(_KEY, "null"))
     if not isinstance(fields, dict) or "format_version" not in fields:
         raise ValueError("it is not a pyg-merge model")
-    if (version := fields.pop("format_version")) != FORMAT_VERSION:
+    if (version := fields.pop("format_version")) not in range(1, FORMAT_VERSION + 1):
         raise ValueError(
-            f"it has format version {version}, and this release reads version {FORMAT_VERSION}: "
+            f"it has format version {version}, and this release reads up to {FORMAT_VERSION}: "
             "upgrade pyg-merge"
         )
-    return Config(**fields)
+    return version, fields

@@ -1,6 +1,6 @@
 import pytest
 
-from pyg_merge.image.atomic import write_atomically
+from pyg_merge.segment.atomic import write_atomically
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):

@@ -1,0 +1,1 @@
+"""The one pipeline: region graphs, their model, its trainer and its file."""

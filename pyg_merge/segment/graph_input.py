@@ -1,0 +1,45 @@
+"""The domain of plain graphs, in which each node is a fragment."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from ..graph.edge_data import InputEdges
+from ..graph.sparse import SparseInput
+from ..nn.transform import edges_of, features_of
+from .region_graph import RegionGraph
+
+
+def read_graph(data: Data, device: torch.device) -> RegionGraph:
+    """Check a user's graph or batch, and give it float32 features on `device`."""
+    x = features_of(data)
+    x = (x[:, None] if x.dim() == 1 else x).detach().to(device, torch.float32)
+    batch, attr, edge_weight, node_weight = (
+        value.detach().to(device) if isinstance(value, Tensor) else value
+        for value in (
+            data.batch,
+            data.edge_attr,
+            data.edge_weight,
+            getattr(data, "node_weight", None),
+        )
+    )
+    source = SparseInput.read(
+        x, edges_of(data).to(device), batch, None, attr, edge_weight, node_weight
+    )
+    graph = replace(source.graph, edge_attr=_pair_features(source.edges, x))
+    return RegionGraph(graph, source.weights.values(), None, source.batch)
+
+
+def _pair_features(edges: InputEdges, x: Tensor) -> Tensor:
+    """The mean of each pair's two directions, and its magnitude.
+
+    So a feature whose sign follows the direction, such as a relative position, is not lost.
+    """
+    arcs, count = edges.arcs(directed=False), edges.columns.pairs.size(1)
+    tables = [t.unflatten(0, (count, 2)) for t in (arcs.attr, arcs.weight) if t is not None]
+    if arcs.attr is None and edges.pair_attr is not None:  # the input lists each pair once
+        tables.insert(0, edges.pair_attr[:, None])
+    columns = [part.mean(1).to(x) for both in tables for part in (both, both.abs())]
+    return torch.column_stack([x.new_zeros(count, 0), *columns])

@@ -1,0 +1,230 @@
+"""Segmentation of any graph, learned from labelled examples."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from ..graph.checks import check_channels, check_positive, full_precision
+from ..graph.graph import Graph
+from ..graph.hierarchy import Hierarchy
+from ..nn.losses import read_labels, weighted_cross_entropy
+from .estimator import Estimator
+from .graph_input import read_graph
+from .graph_network import EDGE_CHANNELS, NODE_CHANNELS, GraphNetwork
+from .model import Config, Model, RegionScorer, within
+from .model_file import load_model
+from .pieces import cost, labelled_pieces, split_labels
+from .region_graph import Labelled, RegionGraph, batch_of
+from .training import Stage, descend, merging_loss, train
+from .validation import FEW, hold_out
+
+Self = TypeVar("Self", bound="GraphSegmenter")
+
+_BATCH = 8000  # nodes and pairs
+_BOUNDARY_SHARE = 0.25
+_BOUNDARY_WEIGHT = 6.0  # they are rare, and average linkage should stop at faint ones
+_PLAIN_SHARE = 0.12
+_JITTER = 0.5  # in standard deviations, added to each feature of a whole training graph
+_SIZE_POWER = 1.0
+
+
+@dataclass(kw_only=True)
+class GraphConfig(Config):
+    domain: ClassVar[str] = "graph"
+    channels: int = 0
+    edge_channels: int = 0
+    hidden_channels: int
+    num_layers: int
+
+    def checks(self) -> dict[str, bool]:
+        limits = {"channels": (0, 2**20), "edge_channels": (0, 2**20)}
+        limits |= {"hidden_channels": (1, 4096), "num_layers": (1, 64)}
+        own = {name: within(getattr(self, name), *span, int) for name, span in limits.items()}
+        return super().checks() | own
+
+
+class GraphSegmenter(Estimator):
+    """Cuts graphs into connected regions, the way that its training labels do.
+
+    A graph is a PyG `Data` with `x` and `edge_index`, and optionally `edge_attr`, `node_weight` and
+    `edge_weight`. A small graph network predicts boundaries, and regions merge by the mean along
+    theirs, with a learned correction. Segments are numbered from 0.
+
+    Args:
+        hidden_channels: The width of the graph network.
+        num_layers: Its number of convolutions.
+        device: Where to train and run.
+
+    >>> path = torch.stack([torch.arange(11), torch.arange(1, 12)])
+    >>> y = torch.arange(12) // 4
+    >>> graph = Data(x=y[:, None] * 5.0, edge_index=path, y=y)
+    >>> GraphSegmenter().fit([graph], steps=20, progress=False).segment(graph)
+    tensor([0, 0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 2])
+    """
+
+    _kind: ClassVar[type[GraphConfig]] = GraphConfig
+
+    def __init__(
+        self, hidden_channels: int = 48, num_layers: int = 2, device: torch.device | str = "cpu"
+    ) -> None:
+        super().__init__(device)
+        self._config: Any = GraphConfig(hidden_channels=hidden_channels, num_layers=num_layers)
+
+    @classmethod
+    def load(cls: type[Self], path: str | Path, device: torch.device | str = "cpu") -> Self:
+        """Read a model file."""
+        segmenter = cls(device=device)
+        segmenter.model = load_model(Path(path), cls._kind, new_model).to(segmenter.device)
+        segmenter._config = segmenter.model.config
+        return segmenter
+
+    def fit(
+        self: Self,
+        graphs: Data | Iterable[Data],
+        steps: int = 600,
+        lr: float = 5e-3,
+        progress: bool = True,
+        *,
+        seed: int = 0,
+        checkpoint: str | Path | None = None,
+    ) -> Self:
+        """Learn from labelled graphs, and keep the model and threshold that do best held out.
+
+        A segmenter that has weights goes on from them.
+
+        Args:
+            graphs: One graph, or a list, dataset or loader of them, with region ids in `y`, [N] or
+                [annotators, N]. Each connected piece of an id is a region, so class labels serve
+                too. A negative id means unlabelled. Large graphs are trained on in pieces.
+            steps: The number of updates.
+            lr: The peak learning rate.
+            progress: Show progress bars.
+            seed: The same seed gives the same model on the same CPU.
+            checkpoint: A file in which to keep the best model so far.
+        """
+        self._fit(graphs, steps, lr, progress, seed, checkpoint)
+        return self
+
+    def hierarchy(self, graph: Data) -> Hierarchy:
+        """All the segmentations of a graph or a batch at once, to be cut cheaply at any level."""
+        model, regions = self._trained(), self._regions(graph)
+        _check_widths(regions.graph, model.config)
+        with torch.no_grad(), full_precision(regions.graph.x):
+            return model.hierarchy(regions._replace(graph=model.network(regions.graph)))
+
+    def segment(
+        self,
+        graph: Data,
+        num_segments: int | Tensor | None = None,
+        threshold: float | None = None,
+        min_size: float | None = None,
+    ) -> Tensor:
+        """The segment of each node. The options are those of `Hierarchy.cut`."""
+        return self.hierarchy(graph).cut(threshold, num_segments, min_size).to(graph.x.device)
+
+    def _regions(self, graph: Data) -> RegionGraph:
+        return read_graph(graph, self.device)
+
+    def _examples(self, data: Data, rng: np.random.Generator) -> Iterator[Labelled]:
+        graph = self._regions(data).graph
+        y = read_labels(data.y, graph.num_nodes, data.x.device)
+        return labelled_pieces(graph, y.to(self.device), rng)
+
+    def _fit(
+        self, graphs: Any, steps: int, lr: float, progress: bool, seed: int, checkpoint: Any
+    ) -> list[float]:
+        check_positive("steps", steps)
+        with self._fitting(seed, checkpoint) as (rng, keep):
+            by_graph = [list(self._examples(data, rng)) for data in _each(graphs)]
+            examples = [piece for pieces in by_graph for piece in pieces]
+            if not examples:
+                raise ValueError("`graphs` has no labelled face or node with a neighbour")
+            if all(len(t.entries[1].unique()) <= t.num_annotators for _, t in examples):
+                raise ValueError("`y` shows no boundary to learn: no graph has two regions")
+            torch.default_generator.manual_seed(seed)  # a loader has drawn from it
+            model = self._new_model(examples)
+            training, held_out = hold_out(examples, lambda one: split_labels(one, rng), rng)
+
+            def draw(jitter: float = _JITTER) -> Labelled:
+                graph, truth = _draw(training, jitter * model.network.deviation, rng)
+                return Labelled(model.network(graph), truth)
+
+            def describe() -> Iterator[Labelled]:
+                return (Labelled(model.network(graph), truth) for graph, truth in held_out)
+
+            def merging(name: str, count: int, rate: float, jitter: float, *checks: float) -> Stage:
+                losses = descend(
+                    model, lambda: merging_loss(model, draw(jitter), _SIZE_POWER), count, rate
+                )
+                return Stage(name, losses, count, checks)
+
+            # Without shifts, the network can tell regions by their values and not their contrast.
+            # Only whole graphs that are held out show whether that is more than memory.
+            first = round(_BOUNDARY_SHARE * steps)
+            last = round(_PLAIN_SHARE * steps) * (len(by_graph) == len(examples) >= FEW)
+            boundaries = descend(model.network, lambda: _boundary_loss(draw()), first, lr)
+            stages = (
+                Stage("Boundaries", boundaries, first, (0.05, 0.3, 1)),
+                merging("Merging", steps - first - last, lr, _JITTER, 0.3, 0.6, 1),
+                merging("Refining", last, 0.6 * lr, 0, 1),
+            )
+            return train(model, stages, describe, keep, progress)
+
+    def _new_model(self, examples: list[Labelled]) -> Model:
+        first = examples[0].graph
+        assert first.edge_attr is not None
+        widths = {"channels": first.x.size(1), "edge_channels": first.edge_attr.size(1)}
+        config = replace(self._config, **widths) if self.model is None else self.model.config
+        for graph, _ in examples:
+            _check_widths(graph, config)
+        model = new_model(config).to(self.device)
+        if self.model is not None:
+            model.load_state_dict(self.model.state_dict())
+        model.network.measure(batch_of(examples).graph)
+        return model
+
+
+def new_model(config: Any) -> Model:
+    widths = config.channels, config.edge_channels, config.hidden_channels
+    network = GraphNetwork(*widths, config.num_layers)
+    return Model(config, network, RegionScorer(NODE_CHANNELS, EDGE_CHANNELS))
+
+
+def _each(graphs: Data | Iterable[Data]) -> Iterator[Data]:
+    for data in [graphs] if isinstance(graphs, Data) else graphs:
+        yield from data.to_data_list() if hasattr(data, "to_data_list") else [data]
+
+
+def _check_widths(graph: Graph, config: GraphConfig) -> None:
+    check_channels("x", graph.x.size(1), config.channels)
+    if graph.edge_attr is not None and graph.edge_attr.size(1) != config.edge_channels:
+        raise ValueError("`edge_attr` and `edge_weight` must be given as they were in training")
+
+
+def _draw(examples: list[Labelled], deviation: Tensor, rng: np.random.Generator) -> Labelled:
+    """A batch of examples, each with its features shifted at random."""
+    drawn, room = [], _BATCH
+    for index in rng.permutation(len(examples)):
+        graph, truth = examples[index]
+        shift = torch.randn(len(deviation)).to(deviation) * deviation
+        drawn.append(Labelled(replace(graph, x=graph.x + shift), truth))
+        if (room := room - cost(graph)) <= 0:
+            break
+    return batch_of(drawn)
+
+
+def _boundary_loss(example: Labelled) -> Tensor:
+    graph, truth = example
+    assert graph.edge_attr is not None
+    together, known = truth.agreement(graph.pairs, graph.x.dtype)
+    weight = known * (together + _BOUNDARY_WEIGHT * (1 - together))
+    target = together / weight.clamp(min=1)
+    return weighted_cross_entropy([(1 - graph.edge_attr[:, 0], target, weight)])

@@ -1,0 +1,87 @@
+"""Compact parts of a large graph, to train on and to hold out."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from torch import Tensor
+
+from ..graph.graph import Graph
+from ..graph.regions import RegionTable
+from .region_graph import Labelled
+
+_PIECE = 16_000  # nodes and pairs
+_MOST_PIECES = 200
+_SPLITTABLE = 200  # labelled nodes
+_PARTS = 4
+_HELD_OUT = 0.2
+
+
+def cost(graph: Graph) -> int:
+    return graph.num_nodes + graph.num_edges
+
+
+def labelled_pieces(graph: Graph, y: Tensor, rng: np.random.Generator) -> Iterator[Labelled]:
+    """The graph with its ids `y` [annotators, N], or if it is large, some disjoint pieces of it."""
+    parts = [(graph, y)]
+    if (count := -(-cost(graph) // _PIECE)) > 1:
+        balls = _balls(graph, (y >= 0).any(0), cost(graph) / count, min(count, _MOST_PIECES), rng)
+        parts = [(graph.subgraph(nodes, edges), y[:, nodes]) for nodes, edges in balls]
+    for piece, ids in parts:
+        if piece.num_edges and (ids >= 0).any():
+            yield Labelled(piece, RegionTable.from_labels(ids, piece.pairs, piece.size))
+
+
+def split_labels(example: Labelled, rng: np.random.Generator) -> tuple[Labelled, Labelled] | None:
+    """The same graph twice: with most of its labels, and with those around a few boundaries."""
+    graph, truth = example
+    labelled = torch.zeros_like(graph.size, dtype=torch.bool).index_fill_(0, truth.entries[0], True)
+    together, known = truth.agreement(graph.pairs, graph.x.dtype)
+    seeds = torch.zeros_like(labelled).index_fill_(
+        0, graph.pairs[0, known & (together < 0.5)], True
+    )
+    if labelled.sum() < _SPLITTABLE:
+        return None
+    size = cost(graph) * _HELD_OUT / _PARTS
+    size *= float(labelled.float().mean()) ** 0.5  # labels may be scattered, or all in one place
+    balls = [
+        nodes for nodes, _ in _balls(graph, seeds if seeds.any() else labelled, size, _PARTS, rng)
+    ]
+    held = torch.isin(truth.entries[0], torch.cat(balls))
+    training, held_out = (
+        Labelled(graph, replace(truth, entries=truth.entries[:, own], count=truth.count[own]))
+        for own in (~held, held)
+    )
+    return None if held.all() else (training, held_out)
+
+
+def _balls(
+    graph: Graph, seeds: Tensor, size: float, count: int, rng: np.random.Generator
+) -> Iterator[tuple[Tensor, ...]]:
+    """The sorted nodes and pairs of up to `count` disjoint parts, each with a `cost` of `size`.
+
+    A part grows breadth first from one of the `seeds`, and from another if it runs out of room.
+    """
+    (u, v), shape = graph.pairs.cpu().numpy(), (graph.num_nodes,) * 2
+    upward = coo_array((np.arange(1, len(u) + 1), (u, v)), shape).tocsr()
+    both = upward + upward.T
+    price = 1 + np.diff(both.indptr) / 2
+    owner = np.full(graph.num_nodes, -1)
+    starts = (seed for seed in rng.permutation(np.flatnonzero(seeds.cpu())) if owner[seed] < 0)
+    for part in range(count):
+        room, found = size, []
+        front: NDArray[np.int64] = np.empty(0, np.int64)
+        while room > 0 and (len(front) or len(front := np.fromiter(islice(starts, 1), np.int64))):
+            front = front[: np.searchsorted(price[front].cumsum(), room) + 1]
+            owner[front], room = part, room - price[front].sum()
+            found.append(front)
+            reached = np.unique(both[front].indices)
+            front = reached[owner[reached] < 0]
+        if found:
+            rows = upward[nodes := np.sort(np.concatenate(found))]
+            edges = np.sort(rows.data[owner[rows.indices] == part]) - 1
+            yield tuple(torch.from_numpy(a).to(graph.pairs) for a in (nodes, edges))
