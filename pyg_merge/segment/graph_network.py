@@ -15,6 +15,8 @@ from ..ops import pick
 NODE_CHANNELS = 16
 EDGE_CHANNELS = 9
 """The chance of a boundary, and then features to be averaged along it."""
+SMOOTHINGS = (0, 1, 3)
+"""A pair's distance is taken after each of these further averagings over neighbours."""
 
 
 class GraphNetwork(Module):
@@ -32,7 +34,7 @@ class GraphNetwork(Module):
 
     def __init__(self, channels: int, edge_channels: int, width: int, num_layers: int) -> None:
         super().__init__()
-        for prefix, count in (("", channels), ("edge_", edge_channels + 1)):
+        for prefix, count in (("", channels), ("edge_", edge_channels + len(SMOOTHINGS))):
             self.register_buffer(f"{prefix}mean", torch.zeros(count))
             self.register_buffer(f"{prefix}deviation", torch.ones(count))
         self.register_buffer("typical", torch.ones(2))  # the weight of a node and of an edge
@@ -46,7 +48,7 @@ class GraphNetwork(Module):
         self.skip = Linear(channels, NODE_CHANNELS, bias=False)
         torch.nn.init.orthogonal_(self.skip.weight)
         self.edges = Sequential(
-            Linear(2 * NODE_CHANNELS + edge_channels + 1, width),
+            Linear(2 * NODE_CHANNELS + edge_channels + len(SMOOTHINGS), width),
             ReLU(),
             Linear(width, EDGE_CHANNELS),
         )
@@ -72,15 +74,29 @@ class GraphNetwork(Module):
         for chunk in ops.chunks(graph.num_edges, 4 * NODE_CHANNELS, x.device):
             u, v = (pick(x, ends) for ends in graph.pairs[:, chunk])
             out = self.edges(torch.cat([u + v, (u - v).abs(), inputs[chunk]], dim=1))
-            parts.append(torch.cat([(out[:, :1] + inputs[chunk, -1:]).sigmoid(), out[:, 1:]], 1))
+            parts.append(
+                torch.cat(
+                    [
+                        (
+                            out[:, :1] + inputs[chunk, -len(SMOOTHINGS) :].mean(1, keepdim=True)
+                        ).sigmoid(),
+                        out[:, 1:],
+                    ],
+                    1,
+                )
+            )
         node, edge = self.typical.tolist()
         units = {"unit": graph.unit / node, "edge_unit": graph.edge_unit / edge}
         return replace(graph, x=x, edge_attr=torch.cat(parts), **units)
 
     def _edge_inputs(self, graph: Graph) -> Tensor:
         assert graph.edge_attr is not None
-        distance = ops.euclidean(graph.x / self.deviation, graph.pairs)
-        return torch.column_stack([graph.edge_attr, (distance + 0.1).log()])
+        x, ones, columns = graph.x / self.deviation, torch.ones_like(graph.size), [graph.edge_attr]
+        for count in SMOOTHINGS:
+            for _ in range(count):
+                x = ops.neighbor_mean(x, graph.pairs, ones)[0]
+            columns.append((ops.euclidean(x, graph.pairs) + 0.1).log())
+        return torch.column_stack(columns)
 
 
 def _moments(rows: Tensor) -> Sequence[Tensor]:

@@ -28,11 +28,11 @@ from .validation import FEW, hold_out
 
 Self = TypeVar("Self", bound="GraphSegmenter")
 
-_BATCH = 8000  # nodes and pairs
+_BATCH = 6500  # nodes and pairs
 _BOUNDARY_SHARE = 0.25
 _BOUNDARY_WEIGHT = 6.0  # they are rare, and average linkage should stop at faint ones
 _PLAIN_SHARE = 0.12
-_JITTER = 0.5  # in standard deviations, added to each feature of a whole training graph
+_SHIFT = 0.5  # in standard deviations, added to each feature of a whole training graph
 _SIZE_POWER = 1.0
 
 
@@ -147,34 +147,41 @@ class GraphSegmenter(Estimator):
             examples = [piece for pieces in by_graph for piece in pieces]
             if not examples:
                 raise ValueError("`graphs` has no labelled face or node with a neighbour")
-            if all(len(t.entries[1].unique()) <= t.num_annotators for _, t in examples):
+            regions = [len(t.entries[1].unique()) / t.num_annotators for _, t in examples]
+            if all(len(t.entries[1].unique()) == len(t.annotator.unique()) for _, t in examples):
                 raise ValueError("`y` shows no boundary to learn: no graph has two regions")
+            mixing = min(2 / sum(regions) ** 0.5, 0.6)
             torch.default_generator.manual_seed(seed)  # a loader has drawn from it
             model = self._new_model(examples)
             training, held_out = hold_out(examples, lambda one: split_labels(one, rng), rng)
 
-            def draw(jitter: float = _JITTER) -> Labelled:
-                graph, truth = _draw(training, jitter * model.network.deviation, rng)
+            def draw(varied: bool = True) -> Labelled:
+                graph, truth = batch_of(
+                    [
+                        Labelled(_vary(g, model.network, mixing) if varied else g, t)
+                        for g, t in _draw(training, rng)
+                    ]
+                )
                 return Labelled(model.network(graph), truth)
 
             def describe() -> Iterator[Labelled]:
                 return (Labelled(model.network(graph), truth) for graph, truth in held_out)
 
-            def merging(name: str, count: int, rate: float, jitter: float, *checks: float) -> Stage:
+            def merging(name: str, count: int, rate: float, varied: bool, *checks: float) -> Stage:
                 losses = descend(
-                    model, lambda: merging_loss(model, draw(jitter), _SIZE_POWER), count, rate
+                    model, lambda: merging_loss(model, draw(varied), _SIZE_POWER), count, rate
                 )
                 return Stage(name, losses, count, checks)
 
-            # Without shifts, the network can tell regions by their values and not their contrast.
+            # On unvaried rows, the network can tell regions by their values, not their contrast.
             # Only whole graphs that are held out show whether that is more than memory.
             first = round(_BOUNDARY_SHARE * steps)
             last = round(_PLAIN_SHARE * steps) * (len(by_graph) == len(examples) >= FEW)
             boundaries = descend(model.network, lambda: _boundary_loss(draw()), first, lr)
             stages = (
                 Stage("Boundaries", boundaries, first, (0.05, 0.3, 1)),
-                merging("Merging", steps - first - last, lr, _JITTER, 0.3, 0.6, 1),
-                merging("Refining", last, 0.6 * lr, 0, 1),
+                merging("Merging", steps - first - last, lr, True, 0.3, 0.6, 1),
+                merging("Refining", last, 0.6 * lr, False, 1),
             )
             return train(model, stages, describe, keep, progress)
 
@@ -209,16 +216,21 @@ def _check_widths(graph: Graph, config: GraphConfig) -> None:
         raise ValueError("`edge_attr` and `edge_weight` must be given as they were in training")
 
 
-def _draw(examples: list[Labelled], deviation: Tensor, rng: np.random.Generator) -> Labelled:
-    """A batch of examples, each with its features shifted at random."""
-    drawn, room = [], _BATCH
+def _draw(examples: list[Labelled], rng: np.random.Generator) -> Iterator[Labelled]:
+    """Enough examples for a batch."""
+    room = _BATCH
     for index in rng.permutation(len(examples)):
-        graph, truth = examples[index]
-        shift = torch.randn(len(deviation)).to(deviation) * deviation
-        drawn.append(Labelled(replace(graph, x=graph.x + shift), truth))
-        if (room := room - cost(graph)) <= 0:
-            break
-    return batch_of(drawn)
+        yield examples[index]
+        if (room := room - cost(examples[index].graph)) <= 0:
+            return
+
+
+def _vary(graph: Graph, network: GraphNetwork, mixing: float) -> Graph:
+    """Shift all rows alike, and add some of another channel to each, so that none is memorised."""
+    standard = (graph.x - network.mean) / network.deviation
+    shift, share = torch.randn(2, graph.x.size(1)).to(standard)
+    change = _SHIFT * shift + mixing * share * standard[:, torch.randperm(len(shift))]
+    return replace(graph, x=graph.x + change * network.deviation)
 
 
 def _boundary_loss(example: Labelled) -> Tensor:

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from .graph_network import SMOOTHINGS
+
 State = dict[str, Tensor]
 
 
@@ -29,8 +31,8 @@ def from_mesh_weights_1(old: State, fresh: State) -> State:
             if "pool." in name
             else f"network.{name}"
         ] = value
-    # The network has since gained a last input and a first output, which these weights ignore.
-    new["network.edges.0.weight"] = pad(old["edges.0.weight"], (0, 1))
+    # The network has since gained last inputs and a first output, which these weights ignore.
+    new["network.edges.0.weight"] = pad(old["edges.0.weight"], (0, len(SMOOTHINGS)))
     new["network.edges.2.weight"] = pad(old["edges.2.weight"], (0, 0, 1, 0))
     new["network.edges.2.bias"] = pad(old["edges.2.bias"], (1, 0))
     new["network.skip.weight"] = torch.zeros_like(fresh["network.skip.weight"])

@@ -68,7 +68,7 @@ def test_a_segmenter_exports_only_its_result(use, device):
     with trace("meta") as calls:
         segmenter.segment(labels, min_size=2)
     assert not misplaced(calls)
-    assert [shape for shape in exported(calls) if len(shape) > 1] == [labels.shape] * 2
+    assert set(exported(calls)) == {labels.shape, (4,)}  # and the segment of each fragment
     assert not [call.name for call in calls if refused_by_cuda(call)]
 
 

@@ -1,14 +1,17 @@
+"""Imports wait, since PyG would load Triton before the suite has chosen its interpreter."""
+
 import pytest
 
-from pyg_merge import Segmenter
-from pyg_merge.datasets.dead_leaves import dead_leaves
+import pyg_merge
 
 
 @pytest.fixture
 def segmenter(device):
-    return Segmenter.load(device=device)
+    return pyg_merge.Segmenter.load(device=device)
 
 
 @pytest.fixture
 def photo():
+    from pyg_merge.datasets.dead_leaves import dead_leaves
+
     return dead_leaves(45, 67, seed=10_001)[0]

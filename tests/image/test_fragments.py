@@ -36,12 +36,16 @@ def test_a_tiled_graph_describes_its_pixels(segmenter, monkeypatch, zoom, device
     graph, area, labels, _ = fragments.fragment_graph(segmenter.model.network, image, zoom)
     assert label(labels + 1, connectivity=1).max() == len(graph.x)
     assert area.tolist() == np.bincount(labels.ravel()).tolist()
-    assert graph.node_weights.values(torch.float64).sum().item() == pytest.approx(labels.size / zoom**2)
+    assert graph.node_weights.values(torch.float64).sum().item() == pytest.approx(
+        labels.size / zoom**2
+    )
     lengths = Counter()
     for plane in (labels, labels.T):
         meeting = np.sort([plane[1:].ravel(), plane[:-1].ravel()], axis=0).T.tolist()
         lengths.update((u, v) for u, v in meeting if u != v)
-    edges = zip(graph.pairs.T.tolist(), graph.edge_weights.values(torch.float64).tolist(), strict=True)
+    edges = zip(
+        graph.pairs.T.tolist(), graph.edge_weights.values(torch.float64).tolist(), strict=True
+    )
     assert {(u, v): round(n * zoom) for (u, v), n in edges} == lengths
     small = torch.nn.functional.avg_pool2d(image, zoom, ceil_mode=True).mean(0).cpu()
     seen = np.kron(small.numpy(), np.ones((zoom, zoom)))[:70, :101]
