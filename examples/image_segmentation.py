@@ -106,7 +106,7 @@ def segment_photograph(file: Path, device: str) -> dict[str, np.ndarray]:
     hierarchy = segmenter.hierarchy(image)
     cuts = hierarchy.cut(), hierarchy.cut(num_segments=300)
     print(f"Segmented {image.shape[1]}×{image.shape[0]} in {time.perf_counter() - start:.2f} s")
-    return {f"{cut.max() + 1} segments": draw_boundaries(image, cut) for cut in cuts}
+    return {f"{cut.max()} segments": draw_boundaries(image, cut) for cut in cuts}
 
 
 def save(pictures: dict[str, np.ndarray], layout: list[list[int]], out: Path) -> None:

@@ -17,10 +17,10 @@ from matplotlib.figure import Figure
 from mpl_toolkits.mplot3d import Axes3D
 from mpl_toolkits.mplot3d.art3d import Poly3DCollection
 from skimage.measure import marching_cubes
-from sklearn.metrics import rand_score
 from torch import Tensor
 from torch_geometric.data import Data
 
+from pyg_merge import metrics
 from pyg_merge.mesh import FaceGraph, MeshSegmenter
 
 
@@ -124,7 +124,7 @@ def main(
     for top, bottom in panels.T[:3]:
         unseen = creature(rng, resolution)
         labels = segment(unseen)
-        error = 1 - rand_score(unseen.y, labels)
+        error = 1 - metrics.compare(labels, unseen.y).pri
         result = f"{len(labels.unique())} parts, Rand error {error:.3f}"
         print(f"Unseen creature of {len(unseen.y.unique())} parts: {result}")
         draw(top, unseen, unseen.y, f"Target: {len(unseen.y.unique())} parts")

@@ -26,8 +26,55 @@ class Scores(NamedTuple):
     are: float
 
 
+class Matches(NamedTuple):
+    """Counts of objects, summed over the annotators. Add up several images' to pool them."""
+
+    matched: int
+    true: int
+    found: int
+
+    @property
+    def precision(self) -> float:
+        """The share of the found objects that match a true one."""
+        return self.matched / self.found if self.found else float(self.true == 0)
+
+    @property
+    def recall(self) -> float:
+        """The share of the true objects that are matched."""
+        return self.matched / self.true if self.true else 1.0
+
+    @property
+    def f1(self) -> float:
+        """Their harmonic mean."""
+        return 2 * self.matched / (self.true + self.found) if self.true + self.found else 1.0
+
+
+def match_objects(
+    segments: ArrayLike, truth: ArrayLike, iou: float = 0.5, background: int | None = 0
+) -> Matches:
+    """Match objects whose intersection over union is above `iou`, which is 0.5 or more.
+
+    The `background` label is no object, on either side. Unlike covering, this fails a blank result.
+
+    >>> matches = match_objects([0, 1, 1, 0, 0, 0], [0, 4, 4, 0, 9, 9])
+    >>> matches.precision, matches.recall
+    (1.0, 0.5)
+    """
+    if not 0.5 <= iou < 1:
+        raise ValueError(f"`iou` must be at least 0.5 and below 1, not {iou}")
+    tables = _tables(segments, truth, background)
+    counts = [table.matches(table.region > 0, table.segment > 0, iou) for table in tables]
+    return Matches(*np.sum(counts, axis=0).tolist())
+
+
+def split_and_merge(segments: ArrayLike, truth: ArrayLike) -> tuple[float, float]:
+    """The two parts of VI, in bits: from cutting true regions apart, and from joining them."""
+    split, merge = np.mean([table.split_and_merge() for table in _tables(segments, truth)], axis=0)
+    return float(split), float(merge)
+
+
 def compare(segments: ArrayLike, truth: ArrayLike) -> Scores:
-    """Every measure at once.
+    """All the measures of `Scores` at once.
 
     >>> scores = compare([0, 0, 1, 1], [5, 5, 5, 5])
     >>> scores.covering, scores.vi, scores.asa
@@ -67,8 +114,10 @@ def adapted_rand_error(segments: ArrayLike, truth: ArrayLike) -> float:
     return _mean(Overlaps.adapted_rand_error, segments, truth)
 
 
-def _tables(segments: ArrayLike, truth: ArrayLike) -> Iterator[Overlaps]:
-    """One for each annotator who labelled anything."""
+def _tables(
+    segments: ArrayLike, truth: ArrayLike, background: int | None = None
+) -> Iterator[Overlaps]:
+    """One for each annotator who labelled anything. Only the `background` has the id 0 in them."""
     found, true = np.asarray(segments), np.asarray(truth)
     if found.dtype.kind not in "biu" or true.dtype.kind not in "biu":
         raise ValueError(f"labels must be integers, not {found.dtype} and {true.dtype}")
@@ -79,16 +128,18 @@ def _tables(segments: ArrayLike, truth: ArrayLike) -> Iterator[Overlaps]:
         )
     if not (true >= 0).any():
         raise ValueError("`truth` has no labels")
-    found = _renumber(found.ravel())
+    found = _renumber(found.ravel(), background)
     for labels in true.reshape(-1, found.size):
         if (known := labels >= 0).any():
-            yield Overlaps.of(_renumber(labels[known]), found[known], np.ones(known.sum()))
+            yield Overlaps.of(
+                _renumber(labels[known], background), found[known], np.ones(known.sum())
+            )
 
 
-def _renumber(labels: NDArray[np.integer]) -> NDArray[np.int64]:
-    if labels.min() >= 0 and labels.max() < labels.size:
-        return labels.astype(np.int64)
-    return np.unique(labels, return_inverse=True)[1]
+def _renumber(labels: NDArray[np.integer], background: int | None) -> NDArray[np.int64]:
+    small = labels.min() >= 0 and labels.max() < labels.size
+    ids = (labels.astype(np.int64) if small else np.unique(labels, return_inverse=True)[1]) + 1
+    return ids if background is None else ids * (labels != background)
 
 
 def _mean(measure: Callable[[Overlaps], float], segments: ArrayLike, truth: ArrayLike) -> float:

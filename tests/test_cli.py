@@ -132,7 +132,7 @@ def test_earlier_results_are_replaced_only_on_request():
     assert "--overwrite" in result.stderr
     assert contents("results") == before
     run("segment images/a.png --out results --segments 4 --overwrite")
-    assert np.max(Image.open("results/a.png")) == 3
+    assert np.max(Image.open("results/a.png")) == 4
 
 
 def test_train_segment_and_evaluate_agree():
@@ -150,6 +150,31 @@ def test_train_segment_and_evaluate_agree():
     scores = json.loads(direct.stdout)
     assert scores["covering"] == pytest.approx(np.mean(coverings), abs=1e-6)
     assert (scores["segments"], scores["images"]) == (5, 2)
+
+
+def test_evaluate_shows_that_a_blank_result_is_useless():
+    Path("found").mkdir()
+    np.save("labels/c.npy", [[0] * 18 + [1, 2]])
+    np.save("found/c.npy", [[0] * 20])
+    for option in ("", "--ignore-label 0"):
+        scores = json.loads(run(f"evaluate --predictions found --labels labels {option}").stdout)
+        assert scores["f1"] == scores["recall"] == scores["vi_split"] == 0 < scores["vi_merge"]
+
+
+def test_an_ome_tiff_pairs_with_a_plain_name():
+    Path("images/a.png").unlink()
+    tifffile.imwrite("images/a.ome.tif", SCENES["a"][0])
+    assert json.loads(run("evaluate --images images --labels labels").stdout)["images"] == 2
+
+
+def test_training_says_what_it_decided_and_keeps_the_channels():
+    train = "train --images images --labels labels --steps 2 --channels 1"
+    assert "writes the background as 0" in run(f"{train} --out a --background").stdout
+    assert "no background" in run(f"{train} --out b --no-background --model nuclei").stdout
+    image, segmenter = SCENES["a"][0], Segmenter.load("b")
+    assert np.array_equal(
+        segmenter.segment(image, 9), segmenter.segment(image[..., 1], 9, channels=[0])
+    )
 
 
 def test_evaluate_ignores_a_label_and_splits_classes():
@@ -179,6 +204,8 @@ def test_training_names_a_mismatched_file(damage, message):
     [
         ("--segments 3 --threshold 0.5", 2, "not both"),
         ("--model images/a.png", 1, "not a model file"),
+        ("--channels red", 2, "--channels takes"),
+        ("--model nucleus", 1, "nucleus"),
         ("--device abacus", 1, "abacus"),
     ],
 )

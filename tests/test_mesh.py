@@ -180,6 +180,12 @@ def test_stray_faces_change_nothing(far):
     assert len(MeshSegmenter()(result).cut()) == count + len(strays)
 
 
+def test_a_stray_piece_stays_one_part():
+    pos, face, _ = peanut(4, 200)
+    result = graph(np.vstack([pos, 0.05 * pos + 60]), np.vstack([face, face + len(pos)]))
+    assert len(MeshSegmenter()(result).cut()[len(face) :].unique()) == 1
+
+
 def test_a_coarse_floor_under_a_fine_object_is_no_stray():
     pos, face, _ = peanut(4, 200)
     floor = [(-90, -90, -2), (90, -90, -2), (0, 90, -2)]

@@ -4,6 +4,7 @@ from math import log2
 
 import numpy as np
 import pytest
+from skimage.metrics import variation_of_information
 
 from pyg_merge import metrics
 
@@ -58,3 +59,26 @@ def test_an_annotator_who_labelled_nothing_is_left_out():
 def test_bad_truth_is_refused(truth, message):
     with pytest.raises(ValueError, match=message):
         metrics.compare([0, 1, 2], truth)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("iou", [0.5, 0.7])
+def test_matches_and_the_parts_of_vi_follow_their_definitions(seed, iou):
+    rng = np.random.default_rng(seed)
+    truth = rng.choice([0, 0, 3, 4, 9, 10**9], 60)
+    found = np.where(rng.random(60) < 0.75, truth * 7, rng.choice([0, 21, 28, 5], 60))
+    true, ours = ([ids == k for k in set(ids) - {0}] for ids in (truth, found))
+    matched = sum((a & b).sum() > iou * (a | b).sum() for a in true for b in ours)
+    assert metrics.match_objects(found, truth, iou) == (matched, len(true), len(ours))
+    expected = variation_of_information(
+        *(np.unique(ids, return_inverse=True)[1] for ids in (truth, found))
+    )
+    assert metrics.split_and_merge(found, truth) == pytest.approx(tuple(expected))
+
+
+def test_a_blank_result_has_a_high_covering_but_no_f1():
+    truth, blank = np.array([0] * 18 + [1, 2]), np.zeros(20, int)
+    matches = metrics.match_objects(blank, truth)
+    assert metrics.covering(blank, truth) > 0.8
+    assert (matches.f1, matches.precision, matches.recall) == (0, 0, 0)
+    assert metrics.split_and_merge(blank, truth)[0] == 0 < metrics.split_and_merge(blank, truth)[1]

@@ -19,7 +19,7 @@ from benchmarks.images.bsds import folders
 from benchmarks.images.shared import Array, mean_score, read_samples, report
 from pyg_merge import Segmenter, metrics
 from pyg_merge.graph.graph import Graph
-from pyg_merge.image.arrays import standardise
+from pyg_merge.image.arrays import prepare
 from pyg_merge.image.folders import pair_files
 from pyg_merge.image.model import describe
 from pyg_merge.segment.model import Model
@@ -85,8 +85,9 @@ def main(argv: list[str] | None = None) -> None:
 
     samples = read_samples(pair_files(*folders(args.data, "val")))
     model = Segmenter.load(args.model).model
-    regions = (describe(model, standardise(image, 3, "joint")) for image, _ in samples)
+    regions = (describe(model, *prepare(image, 3, True, None)) for image, _ in samples)
     graphs, _, fragments, _ = zip(*regions, strict=True)
+    fragments = [labels - 1 for labels in fragments]
     boundary = copy.deepcopy(model)
     boundary.scorer.reset()
     sparse = [(image, truth[:, ::4, ::4]) for image, truth in samples]

@@ -5,53 +5,43 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from typer import Option
 
-from .options import (
-    Device,
-    FullResolution,
-    IgnoreLabel,
-    Labels,
-    MinSize,
-    ModelFile,
-    Quiet,
-    Segments,
-    Threshold,
-    fatal_errors,
-    file_errors,
-    folder_option,
-    load_segmenter,
-)
+from . import options
+from .options import fatal_errors, file_errors, folder_option, load_segmenter
 
 
 def evaluate(
-    labels: Labels,
+    labels: options.Labels,
     images: Annotated[Path | None, folder_option("Images to segment and score.")] = None,
-    predictions: Annotated[
-        Path | None, folder_option("Instead, finished label images to score.")
-    ] = None,
-    model: ModelFile = None,
-    segments: Segments = None,
-    threshold: Threshold = None,
-    min_size: MinSize = 1,
-    ignore_label: IgnoreLabel = None,
-    full_resolution: FullResolution = False,
-    device: Device = "cpu",
-    quiet: Quiet = False,
+    predictions: Annotated[Path | None, folder_option("Instead, finished label images.")] = None,
+    model: options.ModelFile = None,
+    segments: options.Segments = None,
+    threshold: options.Threshold = None,
+    min_size: options.MinSize = 1,
+    channels: options.Channels = None,
+    ignore_label: options.IgnoreLabel = None,
+    background: Annotated[bool, Option(help="Label 0 is no object, for F1.")] = True,
+    iou: Annotated[float, Option(min=0.5, max=0.99, help="Objects match above this.")] = 0.5,
+    full_resolution: options.FullResolution = False,
+    device: options.Device = "cpu",
+    quiet: options.Quiet = False,
 ) -> None:
-    """Score against labels. Prints mean covering, PRI, VI, ARI, ASA and ARE, as JSON."""
-    folder = images or predictions
+    """Score against labels. Prints mean region scores, and F1 over all objects, as JSON."""
+    folder, chosen = images or predictions, options.parse_channels(channels)
     if folder is None or (images and predictions):
         raise typer.BadParameter("give either --images or --predictions")
     if predictions and (model or segments or threshold is not None or min_size > 1):
         raise typer.BadParameter("--predictions are scored as they are, with no model or cut")
 
     import numpy as np
+    from skimage.measure import label
     from tqdm import tqdm
 
-    from ..image.arrays import as_regions
+    from .. import metrics
+    from ..image.arrays import UNLABELLED, as_regions
     from ..image.files import read_image, read_labels
     from ..image.folders import pair_files
-    from ..metrics import Scores, compare
 
     with fatal_errors():
         pairs = pair_files(folder, labels)
@@ -59,17 +49,32 @@ def evaluate(
             load_segmenter(model, device, full_resolution, segments, threshold) if images else None
         )
     failures: list[Path] = []
-    rows = []
+    rows, counts = [], []
     for source, label_file in tqdm(pairs, "Evaluating", disable=quiet):
         with file_errors(source, failures):
-            found = (
-                segmenter.segment(read_image(source), segments, threshold, min_size)
-                if segmenter
-                else read_labels(source)
+            if segmenter is None:
+                found = read_labels(source).clip(min=0)
+            else:
+                found = segmenter.segment(
+                    read_image(source), segments, threshold, min_size, channels=chosen
+                )
+            ids = read_labels(label_file)
+            truth = as_regions(ids, found.shape, ignore_label, str(label_file))
+            if segmenter is not None and not segmenter.background:
+                truth[:, found == 0] = UNLABELLED  # no data
+            # An ignored 0 still counts here, or objects that flood the background would match.
+            objects = np.where((ids == 0) & background, 0, truth + (truth >= 0))
+            counts.append(metrics.match_objects(found, objects, iou, 0 if background else None))
+            if label(found == 0, return_num=True)[1] > 1:  # a background, whose pieces are all 0
+                truth = np.where(truth >= 0, objects, truth)
+            count = len(np.unique(found[found > 0] if background else found))
+            rows.append(
+                [*metrics.compare(found, truth), *metrics.split_and_merge(found, truth), count]
             )
-            truth = as_regions(read_labels(label_file), found.shape, ignore_label, str(label_file))
-            rows.append([*compare(found, truth), len(np.unique(found))])
     if rows:
-        means = zip([*Scores._fields, "segments"], np.mean(rows, axis=0).round(6), strict=True)
-        typer.echo(json.dumps({**dict(means), "images": len(rows)}))
+        names = *metrics.Scores._fields, "vi_split", "vi_merge", "segments"
+        scores = dict(zip(names, np.mean(rows, axis=0).tolist(), strict=True))
+        matches = metrics.Matches(*np.sum(counts, axis=0).tolist())
+        scores |= {name: getattr(matches, name) for name in ("f1", "precision", "recall")}
+        typer.echo(json.dumps({k: round(v, 6) for k, v in scores.items()} | {"images": len(rows)}))
     raise typer.Exit(1 if failures else 0)

@@ -23,10 +23,15 @@ def folder_option(description: str) -> typer.models.OptionInfo:
 
 Labels = Annotated[Path, folder_option("Label files, named as the images are.")]
 ModelFile = Annotated[
-    Path | None,
-    Option(exists=True, dir_okay=False, help="A trained model, in place of the built-in one."),
+    str | None,
+    Option(metavar="FILE", help="A trained model, or a built-in one: default or nuclei."),
 ]
-Segments = Annotated[int | None, Option(min=1, metavar="K", help="Give exactly K segments.")]
+Channels = Annotated[
+    str | None, Option(metavar="0,2", help="Use only these channels, numbered from 0.")
+]
+Segments = Annotated[
+    int | None, Option(min=1, metavar="K", help="Give exactly K segments, besides 0.")
+]
 Threshold = Annotated[
     float | None,
     Option(min=0, max=1, metavar="T", help="Higher gives more segments. Default: the model's."),
@@ -41,8 +46,14 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace existing files, 
 Quiet = Annotated[bool, Option("--quiet", help="Show no progress bars.")]
 
 
+def parse_channels(text: str | None) -> list[int] | None:
+    if text is not None and not all(part.strip().isdecimal() for part in text.split(",")):
+        raise typer.BadParameter(f"--channels takes numbers such as 0 or 0,2, not {text!r}")
+    return None if text is None else [int(part) for part in text.split(",")]
+
+
 def load_segmenter(
-    model: Path | None,
+    model: str | None,
     device: str,
     full_resolution: bool,
     segments: int | None,

@@ -1,5 +1,6 @@
 """`pyg-merge segment`."""
 
+import json
 from enum import Enum
 from pathlib import Path
 from typing import Annotated
@@ -7,19 +8,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from .options import (
-    Device,
-    FullResolution,
-    MinSize,
-    ModelFile,
-    Overwrite,
-    Quiet,
-    Segments,
-    Threshold,
-    fatal_errors,
-    file_errors,
-    load_segmenter,
-)
+from . import options
+from .options import fatal_errors, file_errors, load_segmenter
 
 
 class Format(str, Enum):
@@ -31,23 +21,37 @@ class Format(str, Enum):
 def segment(
     images: Annotated[list[Path], Argument(help="Images, or folders of them.")],
     out: Annotated[Path, Option(file_okay=False, metavar="DIR", help="Where to write results.")],
-    model: ModelFile = None,
-    segments: Segments = None,
-    threshold: Threshold = None,
-    min_size: MinSize = 1,
-    kind: Annotated[Format, Option("--format", help="PNG holds 65,536 segments.")] = Format.png,
+    model: options.ModelFile = None,
+    segments: options.Segments = None,
+    threshold: options.Threshold = None,
+    min_size: options.MinSize = 1,
+    channels: options.Channels = None,
+    kind: Annotated[
+        Format | None,
+        Option("--format", help="Default: tif if the image has a pixel size or a map, else png."),
+    ] = None,
     overlay: Annotated[
         bool, Option("--overlay", help="Also draw the outlines, in <stem>.overlay.png.")
     ] = False,
-    full_resolution: FullResolution = False,
-    device: Device = "cpu",
-    overwrite: Overwrite = False,
-    quiet: Quiet = False,
+    table: Annotated[
+        bool, Option("--table", help="Also list the segments, in <stem>.csv.")
+    ] = False,
+    outlines: Annotated[bool, Option("--outlines", help="Also write <stem>.geojson.")] = False,
+    graph: Annotated[
+        bool, Option("--graph", help="Also save their adjacency as a PyG Data, in <stem>.pt.")
+    ] = False,
+    full_resolution: options.FullResolution = False,
+    device: options.Device = "cpu",
+    overwrite: options.Overwrite = False,
+    quiet: options.Quiet = False,
 ) -> None:
-    """Segment images. Each gives <stem>.<format>, with labels numbered from 0."""
+    """Segment images. Each gives <stem>.<format>, numbered from 1. 0 is background or no data."""
+    chosen = options.parse_channels(channels)
+
     from tqdm import tqdm
 
-    from ..image import files
+    from ..image import exports, files
+    from ..image.arrays import choose_channels
     from ..image.folders import Destinations, list_files
 
     failures: list[Path] = []
@@ -57,17 +61,26 @@ def segment(
             sources += list_files(path) if path.is_dir() else [path]
     with fatal_errors():
         segmenter = load_segmenter(model, device, full_resolution, segments, threshold)
-        destinations = Destinations([*sources, model] if model else sources, overwrite)
-    suffixes = [f".{kind.value}", files.OVERLAY_SUFFIX] if overlay else [f".{kind.value}"]
+        destinations = Destinations([*sources, Path(model)] if model else sources, overwrite)
+    extras = {files.OVERLAY_SUFFIX: overlay, ".csv": table, ".geojson": outlines, ".pt": graph}
     for source in tqdm(dict.fromkeys(sources), "Segmenting", disable=quiet):
         with file_errors(source, failures):
-            image = files.read_image(source)
-            targets = [out / f"{source.stem}{suffix}" for suffix in suffixes]
-            for target in targets:
+            image, placement = files.read_placed_image(source)
+            own = kind.value if kind else "tif" if placement.needs_tiff else "png"
+            suffixes = [f".{own}", *(suffix for suffix, wanted in extras.items() if wanted)]
+            targets = {suffix: out / f"{source.stem}{suffix}" for suffix in suffixes}
+            for target in targets.values():
                 destinations.claim(target, source)
-            labels = segmenter.segment(image, segments, threshold, min_size)
-            results = [files.encode_labels(labels, kind.value)]
+            labels = segmenter.segment(image, segments, threshold, min_size, channels=chosen)
+            results = [files.encode_labels(labels, own, placement)]
             if overlay:
-                results.append(files.encode_picture(files.draw_boundaries(image, labels)))
-            destinations.write(dict(zip(targets, results, strict=True)))
+                shown = choose_channels(image, chosen or segmenter.channels)
+                results.append(files.encode_picture(files.draw_boundaries(shown, labels)))
+            if table:
+                results.append(exports.encode_table(exports.region_table(labels, image, placement)))
+            if outlines:
+                results.append(json.dumps(exports.outlines(labels, placement)).encode())
+            if graph:
+                results.append(exports.encode_graph(exports.adjacency_graph(labels, image)))
+            destinations.write(dict(zip(targets.values(), results, strict=True)))
     raise typer.Exit(1 if failures else 0)

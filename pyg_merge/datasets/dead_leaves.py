@@ -38,7 +38,7 @@ def dead_leaves(
     return image, (label(leaves, connectivity=1) - 1).astype(np.int32)
 
 
-def _log_uniform(rng: Generator, low: float, high: float) -> float:
+def log_uniform(rng: Generator, low: float, high: float) -> float:
     return float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
 
@@ -54,7 +54,7 @@ def _outline(rng: Generator) -> NDArray[np.complexfloating]:
         wobble = fft.irfft(np.append(0, spectrum))
         wobble *= rng.uniform(0.05, 0.45) / wobble.std()
         curve = np.exp(wobble + 2j * np.pi * np.arange(256) / 256)
-    squash = _log_uniform(rng, 0.04, 0.3) if rng.random() < 0.15 else rng.uniform(0.4, 1)
+    squash = log_uniform(rng, 0.04, 0.3) if rng.random() < 0.15 else rng.uniform(0.4, 1)
     return (curve.real + 1j * squash * curve.imag) * np.exp(2j * np.pi * rng.random())
 
 
@@ -62,7 +62,7 @@ def _drop_leaves(rng: Generator, height: int, width: int) -> NDArray[np.int32]:
     """The number, from 1, of the topmost leaf at each pixel."""
     canvas = Image.new("I", (width, height), 1)
     draw = ImageDraw.Draw(canvas)
-    count = round(_log_uniform(rng, 4, 24))
+    count = round(log_uniform(rng, 4, 24))
     radii = np.sqrt(height * width) * np.exp(rng.uniform(np.log(0.06), np.log(0.7), count))
     # Large leaves tend to fall first, or they would hide all the others.
     radii = radii[np.argsort(-radii * rng.lognormal(0, 0.5, count))]
@@ -72,7 +72,7 @@ def _drop_leaves(rng: Generator, height: int, width: int) -> NDArray[np.int32]:
     return np.array(canvas)
 
 
-def _noise(
+def noise_field(
     rng: Generator, shape: tuple[int, ...], period: float, bandwidth: float, stretch: float = 1.0
 ) -> Field:
     """Unit Gaussian noise whose wavelengths spread log-normally about ``period`` pixels."""
@@ -89,9 +89,9 @@ def _noise(
 
 def _pattern(rng: Generator, shape: tuple[int, ...]) -> Field:
     """One layer of texture: grain, streaks, patches, spots, veins or stripes."""
-    period = _log_uniform(rng, 3, 36)
-    stretch = _log_uniform(rng, 1, 8) if rng.random() < 0.5 else 1.0
-    field = _noise(rng, shape, period, rng.uniform(0.3, 1.4), stretch)
+    period = log_uniform(rng, 3, 36)
+    stretch = log_uniform(rng, 1, 8) if rng.random() < 0.5 else 1.0
+    field = noise_field(rng, shape, period, rng.uniform(0.3, 1.4), stretch)
     kind = rng.random()
     if kind < 0.4:
         return field
@@ -104,7 +104,7 @@ def _pattern(rng: Generator, shape: tuple[int, ...]) -> Field:
     rows, columns = np.ogrid[: shape[0], : shape[1]]
     angle = rng.uniform(0, np.pi)
     phase = (rows * np.cos(angle) + columns * np.sin(angle)) * 2 * np.pi / (period + 1)
-    return np.tanh(3 * np.sin(phase + rng.uniform(0, 4) * _noise(rng, shape, 80, 0.5)))
+    return np.tanh(3 * np.sin(phase + rng.uniform(0, 4) * noise_field(rng, shape, 80, 0.5)))
 
 
 def _colour(rng: Generator, brightness: float, chroma: float) -> Field:
@@ -114,17 +114,17 @@ def _colour(rng: Generator, brightness: float, chroma: float) -> Field:
 def _surface(rng: Generator, mask: NDArray[np.bool_], chroma: float) -> Field:
     """Log intensities ``[pixels, 3]`` for the pixels of one leaf."""
     surface = np.tile(_colour(rng, 0.42, chroma), (mask.sum(), 1))
-    shading = _noise(rng, mask.shape, _log_uniform(rng, 40, 300), 0.8)
+    shading = noise_field(rng, mask.shape, log_uniform(rng, 40, 300), 0.8)
     surface += shading[mask, None] * _colour(rng, 0.12, 0.12 * chroma)
     if rng.random() < 0.2:
         return surface
-    contrast = _log_uniform(rng, 0.04, 0.4)
-    patchiness = np.exp(rng.uniform(0, 0.7) * _noise(rng, mask.shape, 70, 0.7)[mask] - 0.2)
+    contrast = log_uniform(rng, 0.04, 0.4)
+    patchiness = np.exp(rng.uniform(0, 0.7) * noise_field(rng, mask.shape, 70, 0.7)[mask] - 0.2)
     for _ in range(rng.integers(1, 4)):
         strength = _colour(rng, contrast, 0.8 * contrast * chroma)
         surface += (_pattern(rng, mask.shape)[mask] * patchiness.clip(0, 2))[:, None] * strength
     if rng.random() < 0.4:
-        rim = np.exp(-ndimage.distance_transform_edt(mask)[mask] / _log_uniform(rng, 1.5, 12))
+        rim = np.exp(-ndimage.distance_transform_edt(mask)[mask] / log_uniform(rng, 1.5, 12))
         surface += rim[:, None] * rng.normal(-0.15, 0.25)
     return surface
 
@@ -132,7 +132,7 @@ def _surface(rng: Generator, mask: NDArray[np.bool_], chroma: float) -> Field:
 def _paint(rng: Generator, leaves: NDArray[np.int32]) -> Field:
     """Log intensities ``[height, width, 3]``, before lighting."""
     scene = np.zeros((*leaves.shape, 3), dtype=np.float32)
-    chroma = _log_uniform(rng, 0.06, 0.35) * (rng.random() > 0.08)
+    chroma = log_uniform(rng, 0.06, 0.35) * (rng.random() > 0.08)
     for number, box in enumerate(ndimage.find_objects(leaves), start=1):
         if box is not None:
             mask = leaves[box] == number
@@ -143,17 +143,17 @@ def _paint(rng: Generator, leaves: NDArray[np.int32]) -> Field:
 def _photograph(rng: Generator, scene: Field) -> NDArray[np.uint8]:
     """Light the scene and record it with an imperfect camera."""
     shape = scene.shape[:2]
-    shadow = np.tanh(_noise(rng, shape, _log_uniform(rng, 30, 200), 0.8) * rng.uniform(0.5, 4))
+    shadow = np.tanh(noise_field(rng, shape, log_uniform(rng, 30, 200), 0.8) * rng.uniform(0.5, 4))
     image = 1 - np.exp(-0.6 * np.exp(1.3 * scene + rng.uniform(0, 0.2) * shadow[..., None]))
     blur = rng.uniform(0.4, 0.9)
     image = ndimage.gaussian_filter(image, (blur, blur, 0))
     if rng.random() < 0.4:
         blur = rng.uniform(1, 3)
-        defocus = (0.5 + _noise(rng, shape, 250, 0.5)).clip(0, 1)[..., None]
+        defocus = (0.5 + noise_field(rng, shape, 250, 0.5)).clip(0, 1)[..., None]
         image += defocus * (ndimage.gaussian_filter(image, (blur, blur, 0)) - image)
     # Cameras and JPEG keep less detail in colour than in brightness.
     grey = image.mean(axis=2, keepdims=True)
     image = grey + ndimage.gaussian_filter(image - grey, (0.9, 0.9, 0))
     grain = rng.normal(size=grey.shape) + 0.4 * rng.normal(size=image.shape)
-    image += _log_uniform(rng, 0.002, 0.025) * grain
+    image += log_uniform(rng, 0.002, 0.025) * grain
     return np.rint(image.clip(0, 1) * 255).astype(np.uint8)

@@ -38,7 +38,7 @@ class Hierarchy:
         size: The number of original nodes in each input node, or their weight.
         batch: The graph of each input node.
         leaves: The input node of each original node, or None if they are the same. For an image it
-            is a NumPy label image, and so are the cuts.
+            is a NumPy label image, numbered from 1 with 0 for no node, and so are the cuts.
         threshold: Where `cut()` cuts by default.
 
     >>> edges, scores = torch.tensor([[0, 2, 1], [1, 3, 2]]), torch.tensor([0.9, 0.6, 0.2])
@@ -97,7 +97,8 @@ class Hierarchy:
         cluster = self.partition(threshold, num_segments, min_size).cluster
         if not isinstance(self.leaves, np.ndarray):
             return cluster if self.leaves is None else pick(cluster, self.leaves)
-        labels = cluster.int().cpu().index_select(0, torch.from_numpy(self.leaves).flatten())
+        table = torch.nn.functional.pad(cluster + 1, (1, 0)).int().cpu()
+        labels = table.index_select(0, torch.from_numpy(self.leaves).flatten())
         return labels.view(self.leaves.shape).numpy()
 
     def max_segments(self, min_size: float | None = None) -> int:

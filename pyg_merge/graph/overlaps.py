@@ -34,8 +34,20 @@ class Overlaps(NamedTuple):
         return self._best(self.segment, self.area)
 
     def variation_of_information(self) -> float:
-        entropies = (np.average(np.log2(s / self.area), weights=self.area) for s in self.sides())
-        return float(sum(entropies))
+        return sum(self.split_and_merge())
+
+    def split_and_merge(self) -> list[float]:
+        return [float(np.average(np.log2(s / self.area), weights=self.area)) for s in self.sides()]
+
+    def matches(self, is_object: NDArray, is_found: NDArray, iou: float = 0.5) -> list[int]:
+        """The pairs with an IoU above `iou`, the true objects and the found ones.
+
+        The masks mark the entries whose region, and whose segment, is not the background.
+        """
+        region, segment = self.sides()
+        matched = is_object & is_found & (self.area > iou * (region + segment - self.area))
+        counts = (len(np.unique(ids)) for ids in (self.region[is_object], self.segment[is_found]))
+        return [int(matched.sum()), *counts]
 
     def rand_index(self) -> float:
         both, true, found, total = self._pairs()

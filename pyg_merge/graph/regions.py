@@ -11,6 +11,7 @@ from torch import Tensor
 from .. import ops
 from ..ops import flatnonzero, pick
 from .partition import Partition, first_members
+from .weights import Weights
 
 
 def split_regions(y: Tensor, pairs: Tensor) -> Tensor:
@@ -50,8 +51,10 @@ class RegionTable:
     num_annotators: int
 
     @classmethod
-    def from_labels(cls, y: Tensor, pairs: Tensor, counts: Tensor) -> RegionTable:
-        """From ids [annotators, N] on the graph with the edges `pairs`. Nodes weigh `counts`."""
+    def from_labels(cls, y: Tensor, pairs: Tensor, weights: Weights) -> RegionTable:
+        """From ids [annotators, N] on the graph of `pairs`. Nodes of no weight are unlabelled."""
+        counts = weights.counts
+        y = y if weights.unit == 1 else y.masked_fill(counts == 1, -1)
         return cls.from_regions(torch.stack([split_regions(ids, pairs) for ids in y]), counts)
 
     @classmethod
@@ -88,6 +91,10 @@ class RegionTable:
         entries, count, _ = ops.quotient(pairs, mapping, total, self.count)
         entries[1] -= clusters
         return replace(self, entries=entries, count=count, num_nodes=clusters)
+
+    def has_boundary(self) -> bool:
+        """Whether any annotator has labelled two regions."""
+        return bool((self.annotator[self.entries[1].unique()].bincount() > 1).any())
 
     def restrict(self, nodes: Tensor) -> RegionTable:
         """The table of some sorted nodes."""

@@ -1,16 +1,17 @@
 """Random training crops, and the targets that the network learns from them."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.ndimage import distance_transform_edt
+from scipy.ndimage import distance_transform_edt, find_objects
+from skimage.measure import label
 from torch import Tensor
 from torch.nn import functional as F
 
-from .network import REACHES
+from .network import OFFSET_UNIT, REACHES
 
 Regions = NDArray[np.int32]
 
@@ -24,6 +25,16 @@ class Example(NamedTuple):
 
     image: Tensor
     regions: Regions
+    zero: NDArray[np.bool_] | None = None
+    """Where the label was 0."""
+    valid: NDArray[np.bool_] | None = None
+    """[H, W]: the pixels that are data, if not all are."""
+    sights: NDArray[np.int64] | None = None
+    """[places, 2], near which most crops are taken."""
+
+    def window(self, *place: slice) -> "Example":
+        parts: Any = [x if x is None else x[(..., *place)] for x in cast(Any, self)]
+        return Example(*parts)
 
 
 def split_example(example: Example) -> tuple[Example, Example] | None:
@@ -31,18 +42,14 @@ def split_example(example: Example) -> tuple[Example, Example] | None:
     axis = 1 + int(np.argmax(example.image.shape[1:]))
     labelled = (example.regions >= 0).sum(axis=(0, 3 - axis)).cumsum()
     cut = int(np.searchsorted(labelled, 0.8 * labelled[-1]))
-    images, regions = (
-        example.image.tensor_split([cut], axis),
-        np.split(example.regions, [cut], axis),
+    whole = [slice(None)] * (2 - axis)
+    first, second = (example.window(part, *whole) for part in (slice(cut), slice(cut, None)))
+    for image, regions, *_ in (first, second):
+        if min(image.shape[1:]) < _NARROWEST or len(np.unique(regions[0])) < 2:
+            return None
+    return first._replace(regions=first.regions.copy()), second._replace(
+        regions=second.regions.copy()
     )
-    if min(*images[0].shape[1:], *images[1].shape[1:]) < _NARROWEST:
-        return None
-    if any(len(np.unique(part[0][part[0] >= 0])) < 2 for part in regions):
-        return None
-    first, second = (
-        Example(x.contiguous(), y.copy()) for x, y in zip(images, regions, strict=True)
-    )
-    return first, second
 
 
 def close_gaps(regions: Regions) -> Regions:
@@ -62,27 +69,47 @@ def close_gaps(regions: Regions) -> Regions:
     return closed
 
 
+def find_sights(regions: Regions) -> NDArray[np.int64]:
+    """The centre of each object, and twice over, of each contact between two. Those are rare."""
+    sights = [
+        [(s.start + s.stop) // 2 for s in box] for box in find_objects(regions.clip(min=0)) if box
+    ]
+    one, other = regions[:-1, :-1], np.maximum(regions[1:, :-1], regions[:-1, 1:])
+    touch = (one > 0) & (other > one)
+    first = np.unique(np.stack([one[touch], other[touch]]), axis=1, return_index=True)[1]
+    contacts = np.argwhere(touch)[first]
+    return np.vstack([np.reshape(sights, (-1, 2)), contacts, contacts]).astype(np.int64)
+
+
 def _reflect(position: Tensor, size: int) -> Tensor:
     """Fold pixel coordinates into an image, as if mirrors stood at its edges."""
     return (size - ((position + 0.5) % (2 * size) - size).abs() - 0.5).clamp(0, size - 1)
 
 
-def random_view(example: Example, shape: tuple[int, int], rng: np.random.Generator) -> Example:
-    """A window of `shape`, mirrored, turned, scaled and recoloured at random."""
+def random_view(
+    example: Example, shape: tuple[int, int], rng: np.random.Generator, objects: bool = False
+) -> Example:
+    """A window of `shape`, mirrored, turned, scaled and recoloured at random.
+
+    `objects` on a background lie any way up, and how many there are changes an image's scale.
+    """
     channels, *size = example.image.shape
     turn = np.diag(rng.choice([-1.0, 1.0], 2, p=[0.5, 0.5]))
     # Most pictures have an up and a down, which is worth learning.
-    if rng.random() < 0.75:
-        turn[0, 0] = 1
-    else:
+    if rng.random() > (0.5 if objects else 0.75):
         turn = turn[::-1]
+    elif not objects:
+        turn[0, 0] = 1
     if rng.random() < 0.75:  # the others keep the sharpness of images that were never resampled
         angle = rng.normal(0, 0.15)
         cos, sin = math.cos(angle), math.sin(angle)
-        scale = np.exp(rng.uniform(-0.3, 0.5) + rng.uniform(-0.1, 0.1, 2))
+        scale = np.exp(rng.uniform(-0.4, 0.4) + 0.1 * (not objects) + rng.uniform(-0.1, 0.1, 2))
         turn = np.array([[cos, -sin], [sin, cos]]) @ turn * scale
     margin = np.minimum(np.abs(turn) @ shape / 2, np.divide(size, 2))
-    centre = np.clip(rng.uniform(margin / 2, size - margin / 2), margin, size - margin)
+    centre = rng.uniform(margin / 2, size - margin / 2)
+    if example.sights is not None and len(example.sights) and rng.random() < 0.8:
+        centre = rng.normal(rng.choice(example.sights), margin / 3)
+    centre = np.clip(centre, margin, size - margin)
     corner = np.rint(centre - 0.5 - turn @ np.subtract(shape, 1) / 2)
 
     i, j = torch.arange(shape[0])[:, None], torch.arange(shape[1])
@@ -96,8 +123,10 @@ def random_view(example: Example, shape: tuple[int, int], rng: np.random.Generat
     regions = example.regions.reshape(len(example.regions), -1).take(nearest.numpy(), axis=1)
 
     mixing = np.eye(channels) + rng.normal(0, 0.14 / math.sqrt(channels), (channels, channels))
-    mixing *= rng.lognormal(0, 0.2)
-    image = torch.tensordot(torch.from_numpy(mixing).float(), image, 1) + rng.normal(0, 0.2)
+    gain, offset = rng.lognormal(0, 0.2), rng.normal(0, 0.2)
+    if rng.random() < (0.5 if objects else 0.1):
+        gain, offset = np.exp(rng.uniform(-2, 0.7)), rng.normal(0, 0.8)
+    image = torch.tensordot(torch.from_numpy(gain * mixing).float(), image, 1) + offset
     return Example(image, regions)
 
 
@@ -106,6 +135,17 @@ def _votes(one: Regions, other: Regions) -> NDArray[np.float32]:
     known = (one | other) >= 0
     votes = [np.sum(vote, axis=0, dtype=np.uint16) for vote in (known & (one != other), known)]
     return np.divide(votes, len(one), dtype=np.float32)
+
+
+def _centres(regions: Regions) -> NDArray[np.float32]:
+    """As in `Batch`. Small objects count for more, or the large would swamp them."""
+    pieces = label(regions.clip(min=0))  # a mirror at the image's edge repeats ids
+    rows, columns = np.nonzero(pieces)
+    piece, out = pieces[rows, columns], np.zeros((3, *regions.shape), np.float32)
+    area = np.bincount(piece)[piece]
+    ways = [(np.bincount(piece, at)[piece] / area - at) / OFFSET_UNIT for at in (rows, columns)]
+    out[:, rows, columns] = *ways, (200 / area.clip(min=50)) ** 0.75
+    return out
 
 
 class Batch(NamedTuple):
@@ -117,10 +157,16 @@ class Batch(NamedTuple):
     pairs: Tensor
     """[2, pairs]: places in the flattened quarter-resolution maps."""
     apart: Tensor
+    foreground: Tensor
+    """Its first votes are for "not region 0"."""
+    centres: Tensor
+    """[B, 3, H, W]: the way to the centre of each pixel's object, and how much that counts."""
 
 
-def random_batch(examples: list[Example], count: int, side: int, rng: np.random.Generator) -> Batch:
-    """Draw `count` square crops, with a target for each of the network's outputs."""
+def random_batch(
+    examples: list[Example], side: int, rng: np.random.Generator, objects: bool = False
+) -> Batch:
+    """A square crop of each example, with a target for each of the network's outputs."""
     cells = side // 4
     first = rng.integers(0, cells, (2, _PAIRS))
     second = (first + np.rint(rng.normal(0, cells / 5, first.shape)).astype(int)).clip(0, cells - 1)
@@ -128,8 +174,8 @@ def random_batch(examples: list[Example], count: int, side: int, rng: np.random.
     centres = np.arange(2, side, 4)
 
     crops = []
-    for index in rng.integers(len(examples), size=count):
-        image, regions = random_view(examples[index], (side, side), rng)
+    for example in examples:
+        image, regions, *_ = random_view(example, (side, side), rng, objects)
         boundary = np.zeros((2, 2, side, side), dtype=np.float32)
         boundary[:, 0, :, 1:] = _votes(regions[:, :, 1:], regions[:, :, :-1])
         boundary[:, 1, 1:] = _votes(regions[:, 1:], regions[:, :-1])
@@ -141,8 +187,11 @@ def random_batch(examples: list[Example], count: int, side: int, rng: np.random.
             wide += [_votes(columns[:, low], columns[:, high])]
         coarse = rows[..., centres].reshape(len(regions), -1)
         apart = _votes(coarse[:, pairs[0]], coarse[:, pairs[1]])
-        crops.append((image.numpy(), boundary, np.stack(wide, axis=1), apart))
-    images, boundaries, wides, aparts = (
+        inside = way = np.zeros(0, np.float32)
+        if objects:
+            inside, way = _votes(regions, np.zeros_like(regions))[:, None], _centres(regions[0])
+        crops.append((image.numpy(), boundary, np.stack(wide, axis=1), apart, inside, way))
+    images, boundaries, wides, *rest = (
         torch.from_numpy(np.stack(part)) for part in zip(*crops, strict=True)
     )
-    return Batch(images, boundaries, wides, torch.from_numpy(pairs), aparts)
+    return Batch(images, boundaries, wides, torch.from_numpy(pairs), *rest)

@@ -19,11 +19,14 @@ from .arrays import (
     as_ids,
     as_image,
     check_size,
+    data_and_mask,
     is_picture,
-    to_float,
     white_level,
+    with_mask,
 )
+from .placement import Placement
 from .raster import TIFF_SUFFIXES, Raster, read_raster
+from .scaling import standardise
 
 _PICTURE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".bmp", ".gif")
 IMAGE_SUFFIXES = (*_PICTURE_SUFFIXES, *TIFF_SUFFIXES, ".pgm", ".ppm", ".npy")
@@ -34,31 +37,43 @@ OVERLAY_SUFFIX = ".overlay.png"
 def read_image(path: str | Path) -> NDArray[Any]:
     """An image file as [H, W, C], the way up that a viewer shows it.
 
-    Palette and CMYK pictures become RGB, and transparent ones are laid on white. TIFF, `.npy` and
-    16-bit PNG files keep their precision, and the first two all their channels.
+    Values keep their precision, and palette and CMYK pictures become RGB. If any pixel is
+    transparent or has the file's no-data value, the result is a masked array.
     """
+    return read_placed_image(path)[0]
+
+
+def read_placed_image(path: str | Path) -> tuple[NDArray[Any], Placement]:
+    """`read_image`, and where its pixels lie."""
     path = Path(path)
     with _reading(path):
         if path.suffix.lower() == ".npy":
-            return np.array(as_image(np.load(path, mmap_mode="r"), "it"))
+            return np.array(as_image(np.load(path, mmap_mode="r"), "it")), Placement()
         raster = read_raster(path, allow_pages=False)
-        values = as_image(raster.values, "it")
+        shown, missing = as_image(raster.values, "it"), raster.missing
         # Many tools mark any fourth channel of a TIFF as opacity, so its values have to tell.
-        doubtful = path.suffix.lower() in TIFF_SUFFIXES and raster.colour
-        alpha = raster.premultiplied or (raster.alpha and not doubtful)
-        shown = values[..., :-1] if alpha else values
+        doubtful = path.suffix.lower() in TIFF_SUFFIXES and raster.colour and not is_picture(shown)
+        if raster.premultiplied or (raster.alpha and not doubtful):
+            shown, opacity = shown[..., :-1], shown[..., -1:]
+            missing = np.any(np.atleast_3d(missing), axis=2, keepdims=True) | (opacity == 0)
+            if raster.premultiplied:
+                white = white_level(opacity)
+                plain = (shown / np.where(missing, 1, opacity / white)).clip(max=white)
+                shown = (plain if shown.dtype.kind == "f" else plain.round()).astype(shown.dtype)
         if raster.palette is not None:
             shown = raster.palette[shown[..., 0]]
+        elif raster.bits < 8:
+            shown = shown * np.uint8(255 // (2**raster.bits - 1))
         if raster.inverted:
             shown = -shown if shown.dtype.kind == "f" else ~shown
-        return _on_white(shown, values[..., -1], raster.premultiplied) if alpha else shown
+        return with_mask(shown, missing), raster.placement
 
 
 def read_labels(path: str | Path) -> NDArray[np.int64]:
     """A label file as [H, W], or as [annotators, H, W].
 
-    The label is a pixel's grey value or palette index, or its colour as 0xRRGGBB. A fully
-    transparent pixel is unlabelled, -1.
+    The label is a pixel's grey value or palette index, or its colour as 0xRRGGBB. A pixel that
+    is fully transparent, not finite or of the file's no-data value is unlabelled, -1.
     """
     path = Path(path)
     with _reading(path):
@@ -74,31 +89,37 @@ def read_labels(path: str | Path) -> NDArray[np.int64]:
         return as_ids(ids, "it")
 
 
-def encode_labels(labels: NDArray[np.integer], kind: str) -> bytes:
+def encode_labels(
+    labels: NDArray[np.integer], kind: str, placement: Placement | None = None
+) -> bytes:
     """A label image as the contents of a "png" (16-bit), "tif" or "npy" (both 32-bit) file."""
-    contents = io.BytesIO()
+    contents, placement = io.BytesIO(), placement or Placement()
     if kind == "npy":
         np.save(contents, labels)
     elif kind == "tif":
-        tifffile.imwrite(contents, labels, compression="zlib")
+        tifffile.imwrite(contents, labels, compression="zlib", **placement.tiff_options(labels))
     elif labels.max() > np.iinfo(np.uint16).max:
-        raise ValueError(f"{labels.max() + 1:,} segments do not fit in a PNG: use tif or npy")
+        raise ValueError(f"{labels.max():,} segments do not fit in a PNG: use tif or npy")
     else:
-        Image.fromarray(labels.astype(np.uint16)).save(contents, "PNG", compress_level=3)
+        picture = Image.fromarray(labels.astype(np.uint16))
+        picture.save(contents, "PNG", compress_level=3, dpi=placement.dpi)
     return contents.getvalue()
 
 
 def draw_boundaries(image: NDArray[Any], labels: NDArray[np.integer]) -> NDArray[np.uint8]:
-    """An RGB picture of the image with the segments outlined in yellow."""
-    pixels = as_image(image)
-    if not is_picture(pixels):
-        pixels = pixels.mean(axis=2, keepdims=True)
-    planes = to_float(pixels, 3)
-    if pixels.dtype != np.uint8:  # deeper images rarely fill their range
-        planes -= planes.min()
-        planes /= planes.max() or 1
-    planes *= 255
-    picture = planes.round(out=planes).astype(np.uint8).transpose(1, 2, 0).copy()
+    """An RGB picture of the image with the segments outlined in yellow, and no data in blue."""
+    pixels, valid = data_and_mask(as_image(image), opacity=True)
+    if pixels.dtype != np.uint8 or pixels.shape[2] not in (1, 3) or pixels.max() < 128:
+        # Such images rarely fill their range, and a few outliers would set it.
+        planes = standardise(pixels, valid, joint=pixels.shape[2] == 3).numpy()
+        planes = planes if len(planes) == 3 else planes.mean(axis=0, keepdims=True)
+        low, high = np.quantile(planes.ravel()[:: planes.size // 100_003 + 1], [0.001, 0.999])
+        planes -= low
+        planes *= 255 / (min(high - low, 12) or planes.max() or 1)
+        pixels = planes.clip(0, 255, out=planes).astype(np.uint8).transpose(1, 2, 0)
+    picture = np.broadcast_to(pixels, (*labels.shape, 3)).copy()
+    if valid is not None:
+        picture[~valid] = (40, 60, 110)
     picture[find_boundaries(labels)] = (255, 230, 0)
     return picture
 
@@ -126,16 +147,6 @@ def _reading(path: Path) -> Iterator[None]:
         raise ValueError(f"cannot read {path}: {error}") from error
 
 
-def _on_white(colours: NDArray[Any], alpha: NDArray[Any], premultiplied: bool) -> NDArray[Any]:
-    """Lay `colours` [H, W, C] on white, in place."""
-    white = white_level(alpha)
-    partly = alpha < white
-    opacity = alpha[partly][:, None] / np.float32(white)
-    mixed = colours[partly] * (1 if premultiplied else opacity) + white * (1 - opacity)
-    colours[partly] = mixed if colours.dtype.kind == "f" else mixed.round().clip(max=white)
-    return colours
-
-
 def _read_bsds(path: Path) -> NDArray[Any]:
     contents = loadmat(path, variable_names=["groundTruth"])
     if "groundTruth" not in contents:
@@ -146,18 +157,24 @@ def _read_bsds(path: Path) -> NDArray[Any]:
 def _raster_ids(raster: Raster) -> NDArray[np.int64]:
     if raster.lossy:
         raise ValueError("its compression may be lossy, which changes labels: use a lossless PNG")
+    values = np.where(raster.missing, 0, raster.values) if np.any(raster.missing) else raster.values
     if raster.colour:
-        ids = _pack(raster.values[..., :3])
+        ids = _pack(values[..., :3])
     else:
-        planes = raster.values[..., :-1] if raster.alpha else raster.values
+        planes = values[..., :-1] if raster.alpha else values
         ids = as_ids(planes[..., 0] if planes.shape[2] == 1 else planes.transpose(2, 0, 1), "it")
     if raster.palette is not None:
         # A palette of distinct greys is how PNG optimisers store a grey file.
-        used = raster.palette[np.flatnonzero(np.bincount(ids.ravel()))]
+        used = raster.palette[np.flatnonzero(np.bincount(raster.values[..., 0].ravel()))]
         if (used == used[:, :1]).all() and len(set(used[:, 0])) == len(used):
             ids = raster.palette[ids, 0].astype(np.int64)
     if raster.alpha:
         ids[..., raster.values[..., -1] == 0] = UNLABELLED
+    if np.any(raster.missing):
+        missing = np.moveaxis(raster.missing, 2, 0)
+        ids[np.broadcast_to(missing if ids.ndim == 3 else missing.any(axis=0), ids.shape)] = (
+            UNLABELLED
+        )
     return ids
 
 

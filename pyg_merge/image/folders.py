@@ -34,7 +34,7 @@ def _fold(name: str) -> str:
 def _group_by_stem(paths: Iterable[Path]) -> dict[str, list[Path]]:
     groups = defaultdict(list)
     for path in paths:
-        groups[_fold(path.stem)].append(path)
+        groups[_fold(path.stem).removesuffix(".ome")].append(path)
     return groups
 
 

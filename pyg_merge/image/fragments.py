@@ -12,14 +12,17 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..graph.graph import Graph
+from ..graph.partition import Partition
+from ..graph.reduce import sum_rows
 from ..ops import flatnonzero, pick, segment_mean
 from ..segment.region_graph import Contacts, RegionGraph
-from .network import EMBEDDING_CHANNELS, REACHES, STRIDE, PixelNetwork, resize
+from .network import EMBEDDING_CHANNELS, OFFSET_UNIT, REACHES, STRIDE, PixelNetwork, resize
 
 EDGE_CHANNELS = 3 + len(REACHES)
 """The chance of a boundary, the chance at each reach, the logit and the smoothed strength."""
 
 TILE = 1024
+_SURE = 0.75  # the least mean chance of a clump of objects
 _HALO = 96  # pixels of context that the network sees around a tile
 
 
@@ -32,18 +35,22 @@ class _Tile(NamedTuple):
     """[C, h / zoom, w / zoom]: they stay at the network's resolution."""
     edges: Tensor
     """[2 × (1 + reaches), h, w]: logits, for the left and the upper neighbour in turn."""
+    foreground: Tensor | None
+    """[h, w]: the chance of lying in an object."""
 
 
-def basins(strength: Tensor, block: int | None = None) -> Tensor:
-    """A watershed of `strength` [H, W]: the pixels that descend to one minimum, numbered from 0.
+def basins(strength: Tensor, block: int | None = None, inside: Tensor | None = None) -> Tensor:
+    """A watershed of `strength` [H, W]: the pixels that descend to one minimum, numbered from 1.
 
     Each pixel notes the step to its lowest neighbour, and the steps are doubled until none moves.
-    With `block`, no basin crosses the lines of a grid with that spacing.
+    With `block`, no basin crosses the lines of a grid with that spacing. Pixels that are not
+    `inside` are 0.
 
     >>> basins(torch.tensor([[1., 2, 3, 0, 4]]))  # steps 0 -1 +1 0 -1, ending at 0 0 3 3 3
-    tensor([[0, 0, 1, 1, 1]])
+    tensor([[1, 1, 2, 2, 2]])
     """
     height, width = strength.shape
+    strength = strength if inside is None else strength.where(inside, torch.inf)
     lowest = strength.clone(memory_format=torch.contiguous_format)
     move = torch.zeros_like(lowest, dtype=torch.int32)
     # Among equals the earliest pixel is the lowest, so that plateaus drain too.
@@ -58,11 +65,12 @@ def basins(strength: Tensor, block: int | None = None) -> Tensor:
         own.clamp_(max=neighbour)
         chosen = move.narrow(axis, int(back), length)
         chosen += lower * (jump - chosen)
-    move = move.flatten()
+    move = (move if inside is None else move * inside).flatten()
     end = move + torch.arange(len(move), dtype=torch.int32, device=move.device)
     while not torch.equal(further := end.index_select(0, end), end):
         end = further
-    return ((move == 0).cumsum(0) - 1).index_select(0, end).view(height, width)
+    lowest = move == 0 if inside is None else (move == 0) & inside.flatten()
+    return (lowest.cumsum(0) * lowest).index_select(0, end).view(height, width)
 
 
 def _strength(boundary: Tensor) -> Tensor:
@@ -75,7 +83,7 @@ def _strength(boundary: Tensor) -> Tensor:
     return strength[None, None] / 64
 
 
-def _tiles(network: PixelNetwork, image: Tensor, zoom: int) -> Iterator[_Tile]:
+def _tiles(network: PixelNetwork, image: Tensor, zoom: int, objects: bool) -> Iterator[_Tile]:
     """Run the network at 1/`zoom` of the resolution, and give its outputs at the full one.
 
     For example, with `zoom` 2, tiles have a `side` of 512 small pixels. The second reads those from
@@ -88,12 +96,21 @@ def _tiles(network: PixelNetwork, image: Tensor, zoom: int) -> Iterator[_Tile]:
         above, before = min(top, _HALO), min(left, _HALO)
         crop = small[None, :, top - above : top + side + _HALO, left - before : left + side + _HALO]
         crop = F.pad(crop, (0, -crop.size(3) % STRIDE, 0, -crop.size(2) % STRIDE), "replicate")
-        boundary, wide, embedding = network(crop)
+        boundary, wide, embedding, found = network(crop, objects)
         nodes = torch.cat([resize(embedding.contiguous(), crop.shape[2:]), crop], 1)
+        if found is not None:  # the parts of an object agree on where its centre is
+            axes = (
+                torch.arange(n, device=crop.device) + at
+                for n, at in zip(crop.shape[2:], (top - above, left - before), strict=True)
+            )
+            nodes[0, :2] = (
+                found[0, 1:] + torch.stack(torch.meshgrid(*axes, indexing="ij")) / OFFSET_UNIT
+            )
         nodes = nodes[0, :, above:, before:]
         maps = [
             _strength(boundary),
             torch.cat([boundary, resize(wide.contiguous(), crop.shape[2:])], 1),
+            *([] if found is None else [found[:, :1]]),
         ]
         if zoom > 1:
             # Two pixels of the halo are all that interpolation reads.
@@ -101,15 +118,15 @@ def _tiles(network: PixelNetwork, image: Tensor, zoom: int) -> Iterator[_Tile]:
             window = (..., slice(row, above + side + 2), slice(column, before + side + 2))
             maps = [
                 F.interpolate(m[window], scale_factor=zoom, mode=mode)
-                for m, mode in zip(maps, ("bicubic", "bilinear"), strict=True)
+                for m, mode in zip(maps, ("bicubic", "bilinear", "bilinear"), strict=False)
             ]
             above, before = (above - row) * zoom, (before - column) * zoom
         top, left = top * zoom, left * zoom
         rows = slice(above, above + min(side * zoom, height - top))
         columns = slice(before, before + min(side * zoom, width - left))
-        strength, edges = (m[0, :, rows, columns] for m in maps)
+        strength, edges, *logit = (m[0, :, rows, columns] for m in maps)
         nodes = nodes[:, : -(-strength.size(1) // zoom), : -(-strength.size(2) // zoom)]
-        yield _Tile(top, left, strength[0], nodes, edges)
+        yield _Tile(top, left, strength[0], nodes, edges, logit[0][0].sigmoid() if logit else None)
 
 
 def _node_means(nodes: Tensor, labels: Tensor, zoom: int, count: int) -> tuple[Tensor, Tensor]:
@@ -131,7 +148,9 @@ def _node_means(nodes: Tensor, labels: Tensor, zoom: int, count: int) -> tuple[T
         values, fragment = pick(values.T.contiguous(), cell), pick(fragment, place)
         return segment_mean(values, fragment, length, count)
     area = fragment.bincount(minlength=count)
-    return (values.new_zeros(len(values), count).index_add_(1, fragment, values) / area).T, area
+    return (
+        values.new_zeros(len(values), count).index_add_(1, fragment, values) / area.clamp(min=1)
+    ).T, area
 
 
 def _contacts(tile: _Tile, labels: Tensor, count: int) -> Contacts:
@@ -161,35 +180,57 @@ def fragment_graph(
     zoom: int = 1,
     superpixels: Tensor | None = None,
     block: int | None = None,
+    valid: Tensor | None = None,
+    smallest: float | None = None,
 ) -> RegionGraph:
     """Cut a standardised image [C, H, W] into fragments, and describe them.
 
+    In the `leaves`, node i is label i + 1, and 0 is no fragment.
+
     Args:
         zoom: Shrink the image by this factor for the network. Sizes are in its pixels too.
-        superpixels: Consecutive ids [H, W] to use as the fragments.
+        superpixels: Consecutive ids [H, W] from 1 to use as the fragments, and 0 for none.
         block: As in `basins`.
+        valid: The pixels [H, W] that are data, if not all are.
+        smallest: If given, leave out the background, and lone objects of fewer pixels.
     """
     if superpixels is None:
-        labels, count = image.new_empty(image.shape[1:], dtype=torch.int32), 0
+        labels, count = image.new_empty(image.shape[1:], dtype=torch.int32), 1
     else:
         labels, count = superpixels, int(superpixels.max()) + 1
-    nodes, contacts = [], []
-    for tile in _tiles(network, image, zoom):
+    nodes, contacts, votes = [], [], []
+    for tile in _tiles(network, image, zoom, smallest is not None):
         height, width = tile.strength.shape
-        own = labels[tile.top : tile.top + height, tile.left : tile.left + width]
+        place = slice(tile.top, tile.top + height), slice(tile.left, tile.left + width)
         if superpixels is None:
-            local = basins(tile.strength, block)
-            own.copy_(local + count)
-            present = torch.arange(count, count + int(local.max()) + 1, device=image.device)
-            count += len(present)
+            inside = None if valid is None else valid[place]
+            if tile.foreground is not None:
+                inside = (tile.foreground > 0.5) & (True if inside is None else inside)
+            local = basins(tile.strength, block, inside)
+            present = torch.arange(count - 1, count + int(local.max()), device=image.device)
+            present[0], count = 0, count + len(present) - 1
+            labels[place] = pick(present, local.flatten()).view(height, width)
         else:
-            present, local = own.long().unique(return_inverse=True)
+            present, local = labels[place].long().unique(return_inverse=True)
         nodes.append((*_node_means(tile.nodes, local, zoom, len(present)), present))
         contacts.append(_contacts(tile, labels, count))
+        if tile.foreground is not None:
+            votes.append(
+                sum_rows(tile.foreground.flatten().double(), local.flatten(), len(present))
+            )
 
     means, areas, fragment = (torch.cat(part) for part in zip(*nodes, strict=True))
     x, area = segment_mean(means, fragment, areas, count)
     x[:, EMBEDDING_CHANNELS:] = x[:, EMBEDDING_CHANNELS:] @ network.color_basis.T
     pairs, length, attr = Contacts.combine(contacts, count)
     graph = Graph(x, pairs, area, length, attr, unit=zoom**-2, edge_unit=1 / zoom)
-    return RegionGraph(graph, area, labels.cpu().numpy())
+    kept = torch.arange(count, device=image.device) > 0
+    if smallest is not None:
+        vote = sum_rows(torch.cat(votes), fragment, count)
+        kept &= vote > 0.5 * area
+        cluster, first = Partition.connected(pairs, count, kept[pairs].all(0))
+        total, vote = (sum_rows(part, cluster, len(first))[cluster] for part in (area, vote))
+        kept &= (total >= smallest) & (vote > _SURE * total)
+        labels = (kept.cumsum(0) * kept).int().index_select(0, labels.flatten()).view(labels.shape)
+    graph = graph.subgraph(flatnonzero(kept), flatnonzero(kept[pairs].all(0)))
+    return RegionGraph(graph, graph.size, labels.cpu().numpy())

@@ -7,6 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ..segment.model import Config, Model, RegionScorer, within
@@ -14,8 +15,9 @@ from ..segment.region_graph import RegionGraph
 from .backbone import Backbone
 from .fragments import EDGE_CHANNELS, fragment_graph
 from .network import EMBEDDING_CHANNELS, PixelNetwork
+from .zoom import choose_zoom
 
-DEFAULT_MODEL = Path(__file__).with_name("default.safetensors")
+BUILT_IN = {name: Path(__file__).with_name(f"{name}.safetensors") for name in ("default", "nuclei")}
 
 _FIRST_LAYER = "network.down.0.0.0.weight"
 _SCHEDULE = [*(1 - np.geomspace(0.002, 0.1, 6)), 0.9, 0.9, *np.linspace(0.87, 0.15, 16)]
@@ -30,6 +32,7 @@ class ImageConfig(Config):
     dimensions: int = 2
     spacing: list[float] | None = None
     channels: int
+    chosen_channels: list[int] | None = None
     normalisation: str
     working_pixels: int | None = None
     backbone: str | None = None
@@ -40,6 +43,7 @@ class ImageConfig(Config):
             "dimensions": self.dimensions == 2,
             "spacing": self.spacing is None,
             "channels": within(self.channels, 1, 4096, int),
+            "chosen_channels": all(within(k, 0, math.inf, int) for k in self.chosen_channels or ()),
             "normalisation": self.normalisation in ("joint", "separate"),
             "working_pixels": self.working_pixels is None
             or within(self.working_pixels, 1024, math.inf, int),
@@ -69,17 +73,30 @@ def copy_weights(source: Model, model: Model) -> None:
     own, theirs = model.state_dict(), source.state_dict()
     fitting = {k: v for k, v in theirs.items() if k in own and v.shape == own[k].shape}
     if _FIRST_LAYER not in fitting:
-        brightness = theirs[_FIRST_LAYER][:, :1].to(model.device) / model.config.channels
-        fitting[_FIRST_LAYER] = own[_FIRST_LAYER] + brightness
+        both = theirs[_FIRST_LAYER].unflatten(1, (2, -1))  # for the image and its local contrast
+        brightness = both[:, :, 0].repeat_interleave(model.config.channels, dim=1)
+        fitting[_FIRST_LAYER] = (
+            own[_FIRST_LAYER] + brightness.to(model.device) / model.config.channels
+        )
     model.load_state_dict(fitting, strict=False)
 
 
 def describe(
-    model: Model, image: Tensor, superpixels: Tensor | None = None, block: int | None = None
+    model: Model,
+    image: Tensor,
+    valid: NDArray[np.bool_] | None = None,
+    superpixels: Tensor | None = None,
+    block: int | None = None,
 ) -> RegionGraph:
-    """The `fragment_graph` of a standardised image, shrunk to about `working_pixels`."""
-    (height, width), pixels = image.shape[1:], model.config.working_pixels or math.inf
-    zoom = min(max(round(math.sqrt(height * width / pixels)), 1), height, width)
+    """The `fragment_graph` of a standardised image, at the zoom that suits it."""
+    network, config, image = model.network, model.config, image.to(model.device)
     superpixels = None if superpixels is None else superpixels.to(model.device)
+    mask = None if valid is None else torch.from_numpy(valid).to(model.device)
+    smallest = config.harmless / 3.5 if config.background else None
     with torch.autocast(model.device.type, enabled=False):
-        return fragment_graph(model.network, image.to(model.device), zoom, superpixels, block)
+        zoom = choose_zoom(
+            image,
+            config.working_pixels,
+            lambda crop: model.hierarchy(fragment_graph(network, crop)).cut(),
+        )
+        return fragment_graph(network, image, zoom, superpixels, block, mask, smallest)

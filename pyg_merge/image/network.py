@@ -12,6 +12,8 @@ STRIDE = 16
 EMBEDDING_CHANNELS = 13
 REACHES = (3, 8)
 """How far to either side the wide boundary detectors compare, in pixels."""
+OFFSET_UNIT = 8
+"""The pixels in which the way to an object's centre is given."""
 
 _WIDTHS = (16, 32, 48, 64)
 # Brightness, and two colour differences brought to a like scale.
@@ -27,6 +29,8 @@ class Fields(NamedTuple):
     """[B, 2 × reaches, H/4, W/4]: logits of one within each reach, across and down."""
     embedding: Tensor
     """[B, EMBEDDING_CHANNELS, H/4, W/4]: vectors that lie close together within a region."""
+    objects: Tensor | None
+    """[B, 3, H, W], if asked for: logits of lying in an object, and the way to its centre."""
 
 
 def _conv(inputs: int, outputs: int, size: int = 3, stride: int = 1, gap: int = 1) -> nn.Sequential:
@@ -48,6 +52,18 @@ def resize(x: Tensor, size: tuple[int, ...]) -> Tensor:
     return x if x.shape[2:] == size else F.interpolate(x, size, mode="bilinear")
 
 
+def local_contrast(x: Tensor) -> Tensor:
+    """Images relative to the mean and spread of their surroundings, so that dim parts show too."""
+
+    def around(values: Tensor) -> Tensor:
+        cells = F.avg_pool2d(values, STRIDE)
+        return F.avg_pool2d(cells, 5, stride=1, padding=2, count_include_pad=False)
+
+    mean = around(x)
+    variance = (around(x.square()) - mean.square()).clamp(min=0).mean(1, keepdim=True)
+    return (x - resize(mean, x.shape[2:])) * resize((variance + 0.01).rsqrt(), x.shape[2:])
+
+
 class PixelNetwork(nn.Module):
     """A small U-Net, whose four levels run from half to a sixteenth of the resolution.
 
@@ -66,7 +82,7 @@ class PixelNetwork(nn.Module):
         self.register_buffer("color_basis", color_basis, persistent=False)
         self.down = nn.ModuleList(
             [
-                nn.Sequential(_conv(channels, a, size=4, stride=2), _conv(a, a)),
+                nn.Sequential(_conv(2 * channels, a, size=4, stride=2), _conv(a, a)),
                 nn.Sequential(_conv(a, b, stride=2), _Residual(b)),
                 nn.Sequential(_conv(b, c, stride=2), _Residual(c), _Residual(c)),
                 nn.Sequential(_conv(c, d, stride=2), _Residual(d), _Residual(d, gap=2)),
@@ -77,10 +93,12 @@ class PixelNetwork(nn.Module):
         )
         self.up = nn.ModuleList(_conv(width, width) for width in (a, b, c))
         self.boundary = nn.Conv2d(a, 2 * 4, 3, padding=1)
+        self.objects = nn.Conv2d(a, 3 * 4, 3, padding=1)
         self.wide = nn.Conv2d(b, 2 * len(REACHES), 1)
         self.embedding = nn.Conv2d(b, EMBEDDING_CHANNELS, 1)
         # Boundaries are rare, and the sub-pixel outputs start alike so that no grid shows.
-        nn.init.zeros_(self.boundary.weight)
+        for weight in (self.boundary.weight, *self.objects.parameters()):
+            nn.init.zeros_(weight)
         assert self.boundary.bias is not None
         nn.init.constant_(self.boundary.bias, -3)
 
@@ -110,9 +128,10 @@ class PixelNetwork(nn.Module):
             raise ValueError("`encoder` must return a tensor [B, C, h, w], or a list of them")
         return maps
 
-    def forward(self, image: Tensor) -> Fields:
+    def forward(self, image: Tensor, objects: bool = False) -> Fields:
         extras = list(zip(self._adapter_levels, self.adapters, self._encode(image), strict=True))
         x = (self.color_basis @ image.flatten(2)).view(image.shape)
+        x = torch.cat([x, local_contrast(x.float()).to(x.dtype)], dim=1)
         x, levels = x.contiguous(memory_format=torch.channels_last), []
         for level, stage in enumerate(self.down):
             x = stage(x)
@@ -124,4 +143,6 @@ class PixelNetwork(nn.Module):
             levels[level] = self.up[level](levels[level] + coarse)
         half, quarter = levels[:2]
         boundary = F.pixel_shuffle(self.boundary(half).float(), 2)
-        return Fields(boundary, self.wide(quarter).float(), self.embedding(quarter).float())
+        found = F.pixel_shuffle(self.objects(half).float(), 2) if objects else None
+        wide, embedding = self.wide(quarter).float(), self.embedding(quarter).float()
+        return Fields(boundary, wide, embedding, found)

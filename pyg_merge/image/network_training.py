@@ -10,23 +10,32 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..segment.training import rate_factor
-from .crops import Batch, Example, close_gaps, random_batch
+from .crops import Batch, Example, close_gaps, find_sights, random_batch
 from .muon import Muon
 from .network import STRIDE, Fields, PixelNetwork
 
 _SIDE = 160
 _CROPS = 4
+_OBJECT_SIDE, _OBJECT_CROPS = 112, 8
 _EPOCHS = 20
 _STEP_LIMITS = (1_000, 12_000)
 _MUON_RATE = 0.02
 _ADAM_RATE = 3e-3
 _BOUNDARY_WEIGHT = 4.0
+_TOUCHING_WEIGHT = 3.0
+_CENTRE_WEIGHT = 6.0
 
 
-def default_steps(examples: list[Example]) -> int:
-    """Enough steps to see each pixel about `_EPOCHS` times, within `_STEP_LIMITS`."""
+def default_steps(examples: list[Example], objects: bool) -> int:
+    """To see each pixel about `_EPOCHS` times, within `_STEP_LIMITS`. Objects take longer."""
     pixels = sum(example.regions[0].size for example in examples)
-    return int(np.clip(round(_EPOCHS * pixels / (_CROPS * _SIDE**2), -2), *_STEP_LIMITS))
+    steps = np.clip(round(_EPOCHS * pixels / (_CROPS * _SIDE**2), -2), *_STEP_LIMITS)
+    return int(min(2.5 * steps, 16_000) if objects else steps)
+
+
+def crop_side(examples: list[Example]) -> int:
+    longest = max(max(example.image.shape[1:]) for example in examples)
+    return min(max(longest + -longest % STRIDE, 2 * STRIDE), _SIDE)
 
 
 def _cross_entropy(logit: Tensor, votes: Tensor, apart_weight: float = 1.0) -> Tensor:
@@ -40,8 +49,21 @@ def _loss(fields: Fields, batch: Batch) -> Tensor:
     cells = fields.embedding.flatten(2).permute(2, 0, 1).contiguous()
     one, other = (cells.index_select(0, ends) for ends in batch.pairs)
     distance = (one - other).abs().mean(2).T
+    boundary, objects = batch.boundary, fields.boundary.new_zeros(())
+    if fields.objects is not None:
+        logit, way = fields.objects.tensor_split([1], dim=1)
+        error = F.smooth_l1_loss(way, batch.centres[:, :2], reduction="none", beta=0.1)
+        objects = (
+            _cross_entropy(logit, batch.foreground)
+            + _CENTRE_WEIGHT * (error * batch.centres[:, 2:]).mean()
+        )
+        # Only boundaries between two objects are ever asked about.
+        inside = batch.foreground[:, :1]
+        between = torch.cat([inside * inside.roll(1, dim) for dim in (-1, -2)], dim=2)
+        boundary = boundary + _TOUCHING_WEIGHT * between * boundary[:, :1]
     return (
-        2 * _cross_entropy(fields.boundary, batch.boundary, _BOUNDARY_WEIGHT)
+        2 * objects
+        + 2 * _cross_entropy(fields.boundary, boundary, _BOUNDARY_WEIGHT)
         + _cross_entropy(fields.wide, batch.wide)
         + 0.5 * _cross_entropy(4 * distance - 3, batch.apart)
     )
@@ -69,13 +91,20 @@ def _has_bfloat16(device: torch.device) -> bool:
 
 
 def train_network(
-    network: PixelNetwork, examples: list[Example], steps: int, rng: np.random.Generator
+    network: PixelNetwork,
+    examples: list[Example],
+    steps: int,
+    rng: np.random.Generator,
+    objects: bool,
 ) -> Iterator[float]:
     """Train for `steps` steps, pausing after each."""
     device = network.color_basis.device
-    examples = [Example(image, close_gaps(regions)) for image, regions in examples]
-    longest = max(max(example.image.shape[1:]) for example in examples)
-    side = min(max(longest + -longest % STRIDE, 2 * STRIDE), _SIDE)
+    examples = [Example(image, close_gaps(regions)) for image, regions, *_ in examples]
+    if objects:
+        examples = [one._replace(sights=find_sights(one.regions[0])) for one in examples]
+    chances = np.array([1 if x.sights is None else (len(x.sights) + 5) ** 0.5 for x in examples])
+    side = min(crop_side(examples), _OBJECT_SIDE if objects else _SIDE)
+    count = _OBJECT_CROPS if objects else _CROPS
     labelled = np.mean([(example.regions.max(0) >= 0).mean() for example in examples])
     teacher = copy.deepcopy(network).eval() if labelled < 0.95 else None
 
@@ -84,10 +113,11 @@ def train_network(
     others = [p for p in network.parameters() if p.requires_grad and p not in muon.momenta]
     adam = torch.optim.AdamW(others, betas=(0.9, 0.99), foreach=True)
     for step in range(steps):
-        batch = Batch(*(part.to(device) for part in random_batch(examples, _CROPS, side, rng)))
+        drawn = [examples[k] for k in rng.choice(len(examples), count, p=chances / chances.sum())]
+        batch = Batch(*(part.to(device) for part in random_batch(drawn, side, rng, objects)))
         with torch.autocast(device.type, torch.bfloat16, enabled=_has_bfloat16(device)):
             batch = batch if teacher is None else _fill_gaps(batch, teacher)
-            fields = network.train()(batch.image)
+            fields = network.train()(batch.image, objects)
         (loss := _loss(fields, batch)).backward()
         factor = rate_factor(step, steps)
         muon.step(_MUON_RATE * factor)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import imagecodecs
+import netpbmfile
 import numpy as np
 import tifffile
 from numpy.typing import NDArray
@@ -15,11 +16,12 @@ from PIL import ExifTags, Image
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from .arrays import check_size
+from .placement import Placement
 
 TIFF_SUFFIXES = (".tif", ".tiff")
 
-_LOSSY_FORMATS = ("JPEG", "MPO", "AVIF", "WEBP")
-_LOSSY_CODECS = (COMPRESSION.JPEG, COMPRESSION.OJPEG, COMPRESSION.WEBP)
+_LOSSLESS_FORMATS = ("PNG", "BMP", "GIF", "PPM", "TIFF")
+_LOSSLESS_CODECS = ("NONE", "LZW", "DEFLATE", "ADOBE_DEFLATE", "PACKBITS", "ZSTD", "LZMA", "PNG")
 _STACK = "it is a stack of pages or frames: save each as its own image, or channels as .npy"
 # For each EXIF orientation: whether to transpose, and then the steps through rows and columns.
 _ORIENTATIONS = {
@@ -46,10 +48,15 @@ class Raster(NamedTuple):
     """The other channels have been multiplied by the opacity."""
     inverted: bool = False
     """Zero is white."""
-    palette: NDArray[np.uint8] | None = None
+    palette: NDArray[Any] | None = None
     """[colours, 3], into which the first channel is an index."""
     lossy: bool = False
     """The compression is of a kind that can change values."""
+    missing: Any = False
+    """[H, W, 1 or C]: the values that the file declares to be transparent, or not data."""
+    bits: int = 8
+    """With fewer than 8, the highest value that they hold is white."""
+    placement: Placement = Placement()
 
 
 def read_raster(path: Path, allow_pages: bool) -> Raster:
@@ -66,32 +73,49 @@ def _read_picture(path: Path) -> Raster:
         # The further frames of a camera's JPEG are previews.
         if picture.format != "MPO" and getattr(picture, "n_frames", 1) > 1:
             raise ValueError(_STACK)
-        deep_png = picture.format == "PNG" and str(picture.tile[0][3]).endswith(";16B")
+        stored = str(picture.tile[0][3]) if picture.format == "PNG" else picture.mode
+        bits = {"1": 1, "L;2": 2, "L;4": 4}.get(stored, 8)
         picture.load()
         orientation = 1
         with suppress(SyntaxError):  # viewers ignore unreadable EXIF data
             orientation = picture.getexif().get(ExifTags.Base.Orientation, 1)
-        values = np.atleast_3d(
-            imagecodecs.png_decode(path.read_bytes()) if deep_png else _picture_values(picture)
-        )
+        # Pillow would rescale these.
+        if picture.format == "PPM" and picture.mode != "1":
+            values = netpbmfile.imread(path)
+        elif picture.format == "AVIF" or stored.endswith(";16B"):
+            decode = imagecodecs.avif_decode if picture.format == "AVIF" else imagecodecs.png_decode
+            values = decode(path.read_bytes())
+        else:
+            as_stored = picture.mode in ("1", "L", "LA", "P", "RGBA") or picture.mode[0] in "IF"
+            values = np.array(picture if as_stored else picture.convert("RGB"))
+            values = (
+                values.astype(np.uint8)
+                if bits == 1
+                else values // (255 // (2**bits - 1))
+                if bits < 8
+                else values
+            )
+        values = _turn(np.atleast_3d(values), orientation)
+        placement = Placement(picture.info.get("dpi"))
         return Raster(
-            _turn(values, orientation),
+            values,
             colour=values.shape[2] > 2,
             alpha=values.shape[2] in (2, 4),
             palette=_palette(picture) if picture.mode == "P" else None,
-            lossy=picture.format in _LOSSY_FORMATS,
+            lossy=picture.format not in _LOSSLESS_FORMATS,
+            missing=_keyed(values, picture.info.get("transparency"), bits),
+            bits=bits,
+            placement=placement.transposed() if orientation in range(5, 9) else placement,
         )
 
 
-def _picture_values(picture: Image.Image) -> NDArray[Any]:
-    """Grey values, palette indices or RGB, followed by the opacity if there is any."""
-    mode = picture.mode
-    if mode != "P" and not mode.startswith(("I", "F")):
-        mode = "L" if mode in ("1", "L", "LA") else "RGB"
-    values = np.array(picture if mode == picture.mode else picture.convert(mode))
-    if picture.has_transparency_data:
-        return np.dstack([values, np.array(picture.convert("RGBA").getchannel("A"))])
-    return values
+def _keyed(values: NDArray[Any], key: Any, bits: int) -> NDArray[np.bool_] | bool:
+    """The pixels of a transparent colour, or of the palette's entries that have no opacity."""
+    if key is None or values.shape[2] in (2, 4):
+        return False
+    if isinstance(key, bytes):
+        return np.isin(values, np.flatnonzero(np.frombuffer(key, np.uint8) == 0))
+    return (values == (key > 0 if bits == 1 else key)).all(axis=2, keepdims=True)
 
 
 def _palette(picture: Image.Image) -> NDArray[np.uint8]:
@@ -107,14 +131,20 @@ def _read_tiff(path: Path, allow_pages: bool) -> Raster:
         if not parts:
             raise ValueError("it is truncated, or holds no image")
         series, page = parts[0], parts[0].keyframe
-        kind, lossy = page.photometric, page.compression in _LOSSY_CODECS
-        colour = kind == PHOTOMETRIC.RGB or (kind == PHOTOMETRIC.YCBCR and lossy)
-        inverted = kind == PHOTOMETRIC.MINISWHITE
-        grey = (inverted or kind == PHOTOMETRIC.MINISBLACK) and page.bitspersample > 1
-        if not (colour or grey or kind == PHOTOMETRIC.PALETTE):  # bilevel, CMYK or Lab
-            shown = _read_picture(path)
-            stored = ~shown.values if inverted else shown.values
-            return shown._replace(values=stored, inverted=inverted, lossy=lossy)
+        kind, codec = page.photometric, COMPRESSION(page.compression).name
+        lossy = codec not in _LOSSLESS_CODECS and not codec.startswith("CCITT")
+        colour = kind == PHOTOMETRIC.RGB or (kind == PHOTOMETRIC.YCBCR and "JPEG" in codec)
+        orientation, placement = (
+            page.tags.valueof(ExifTags.Base.Orientation, 1),
+            Placement.of_tiff(file, page),
+        )
+        placement = placement.transposed() if orientation in range(5, 9) else placement
+        if not colour and kind not in (
+            PHOTOMETRIC.MINISWHITE,
+            PHOTOMETRIC.MINISBLACK,
+            PHOTOMETRIC.PALETTE,
+        ):  # CMYK or Lab
+            return _read_picture(path)._replace(lossy=lossy, placement=placement)
 
         axes = _tiff_axes(series.axes, series.shape)
         others = [a for a, n in zip(axes, series.shape, strict=True) if n > 1 and a not in "YX"]
@@ -129,22 +159,47 @@ def _read_tiff(path: Path, allow_pages: bool) -> Raster:
         check_size("it", *size)
         planes = [np.moveaxis(part.asarray(), places, (0, 1)).reshape(*size, -1) for part in parts]
         values = planes[0] if len(planes) == 1 else np.dstack(planes)
-        values = _turn(values, page.tags.valueof(ExifTags.Base.Orientation, 1))
+        values = values.astype(np.uint8) if values.dtype == bool else values
+        missing = _no_data(values, page.tags.valueof("GDAL_NODATA"))
+        for mask in (p for p in file.pages if p.aspage().is_mask and list(p.shape) == size):
+            missing = missing | (mask.asarray() == 0)[..., None]
+        values, missing = (_turn(a, orientation) if np.ndim(a) else a for a in (values, missing))
 
         # tifffile marks any array of three or four planes as RGB, unless it is told otherwise.
         if allow_pages and series.kind == "shaped" and axes == "SYX":
-            return Raster(values, lossy=lossy)
+            return Raster(values, lossy=lossy, missing=missing)
         premultiplied = page.extrasamples == (EXTRASAMPLE.ASSOCALPHA,)
-        palette = page.colormap if kind == PHOTOMETRIC.PALETTE else None
         return Raster(
             values,
             colour=colour,
             alpha=premultiplied or page.extrasamples == (EXTRASAMPLE.UNASSALPHA,),
             premultiplied=premultiplied,
-            inverted=inverted,
-            palette=None if palette is None else (palette.T >> 8).astype(np.uint8),
+            inverted=kind == PHOTOMETRIC.MINISWHITE,
+            palette=_colormap(np.array(page.colormap).T) if kind == PHOTOMETRIC.PALETTE else None,
             lossy=lossy,
+            missing=missing,
+            bits=min(page.bitspersample, 8),
+            placement=placement,
         )
+
+
+def _no_data(values: NDArray[Any], declared: str | None) -> Any:
+    """Where GDAL's no-data value stands. In only some bands, 0 or 255 is a mere colour."""
+    if declared is None:
+        return False
+    value = float(declared)
+    with np.errstate(over="ignore"):  # the text may be a rounded form of a float's limit
+        same = values == (values.dtype.type(value) if values.dtype.kind == "f" else value)
+        same |= abs(value) > 1e38 and np.abs(values) > 1e38
+    return same.all(axis=2, keepdims=True) if value in (0, 255) else same
+
+
+def _colormap(colours: NDArray[np.uint16]) -> NDArray[Any]:
+    """In 8 bits if that loses nothing. Writers scale those by 1, 256 or 257."""
+    for factor in (1, 257, 256):
+        if (colours % factor == 0).all() and colours.max() // factor < 256:
+            return (colours // factor).astype(np.uint8)
+    return colours
 
 
 def _tiff_axes(axes: str, shape: tuple[int, ...]) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
+from scipy.ndimage import find_objects
 from torch import nn
 
 from ..graph.checks import check_positive, check_threshold
@@ -18,10 +19,19 @@ from ..graph.hierarchy import Hierarchy
 from ..segment.estimator import Estimator
 from ..segment.model import Model
 from ..segment.model_file import load_model
-from .arrays import as_image, as_regions, as_superpixels, model_channels, standardise
+from .arrays import (
+    UNLABELLED,
+    as_ids,
+    as_image,
+    as_regions,
+    as_superpixels,
+    choose_channels,
+    model_channels,
+    prepare,
+)
 from .backbone import Backbone
 from .crops import Example
-from .model import DEFAULT_MODEL, ImageConfig, copy_weights, describe, new_model
+from .model import BUILT_IN, ImageConfig, copy_weights, describe, new_model
 from .training import train_on_images
 
 
@@ -30,6 +40,7 @@ class Segmenter(Estimator):
 
     A small network predicts boundaries, whose basins are the first fragments. Those then merge
     by a learned scorer. Images are NumPy arrays, [H, W] or [H, W, C], of any range.
+    Pixels that are masked, transparent or not finite affect nothing, and are labelled 0.
 
     Args:
         encoder: Extra features for the network: the name of a pretrained timm backbone, or a
@@ -40,7 +51,7 @@ class Segmenter(Estimator):
     >>> image[:, 30:] = 1
     >>> labels = Segmenter.load().segment(image, num_segments=2)
     >>> np.bincount(labels.ravel()).tolist()
-    [1200, 1200]
+    [0, 1200, 1200]
     """
 
     def __init__(
@@ -52,24 +63,34 @@ class Segmenter(Estimator):
     @classmethod
     def load(
         cls,
-        path: str | Path | None = None,
+        path: str | Path | None = "default",
         encoder: nn.Module | None = None,
         device: torch.device | str = "cpu",
     ) -> Segmenter:
-        """Read a model file or, with no `path`, the default model.
+        """Read a model file, or a built-in model: `"default"` or `"nuclei"`.
 
         A model that was trained with your own module needs a like `encoder`, whose weights it sets.
         """
         segmenter = cls(encoder, device)
-        path = DEFAULT_MODEL if path is None else Path(path)
+        path = BUILT_IN.get(path or "default") or Path(path or "")  # type: ignore[arg-type]
         model = load_model(path, ImageConfig, lambda config: new_model(config, encoder))
         segmenter.model = model.to(segmenter.device)
         segmenter._encoder = model.config.backbone or encoder
         return segmenter
 
     @property
+    def background(self) -> bool:
+        """Whether the model finds objects, and labels the rest 0."""
+        return self._trained().config.background
+
+    @property
+    def channels(self) -> list[int] | None:
+        """The channels that were chosen in `fit`, if any were."""
+        return self._trained().config.chosen_channels
+
+    @property
     def working_pixels(self) -> int | None:
-        """The network sees larger images shrunk to about this many pixels. With None, never."""
+        """Larger images are shrunk towards this size, unless that would lose small objects."""
         return self._trained().config.working_pixels
 
     @working_pixels.setter
@@ -81,6 +102,8 @@ class Segmenter(Estimator):
         images: Iterable[ArrayLike],
         labels: Iterable[ArrayLike],
         *,
+        background: bool | None = None,
+        channels: Sequence[int] | None = None,
         ignore_label: int | None = None,
         steps: int | None = None,
         seed: int = 0,
@@ -96,8 +119,11 @@ class Segmenter(Estimator):
             images: The images, of any sizes.
             labels: For each image, integers [H, W] or [annotators, H, W]. Each connected piece of
                 a value is a region, so class labels serve too. Negative values are unlabelled.
+            background: Whether label 0, or else the unlabelled area, is a background to be written
+                as 0. By default it is if a short trial learns to find it in held-out images.
+            channels: Learn from only these, numbered from 0. The model keeps the choice.
             ignore_label: A further value that means unlabelled.
-            steps: The length of training. The default grows with the data, 1,000 to 12,000.
+            steps: The length of training. The default grows with the data, 1,000 to 16,000.
             seed: The same seed gives the same model on the same CPU.
             from_scratch: Start from random weights, instead of this segmenter's own or, if it
                 has none, those of the default model.
@@ -105,18 +131,36 @@ class Segmenter(Estimator):
             progress: Show progress bars.
         """
         check_positive("steps", steps)
-        config, examples = _read_examples(images, labels, ignore_label)
+        config, examples = _read_examples(images, labels, ignore_label, channels)
         with self._fitting(seed, checkpoint) as (rng, keep):
             model = self._new_model(config, from_scratch)
-            train_on_images(model, examples, steps, rng, keep, progress)
+            train_on_images(
+                model,
+                examples,
+                steps,
+                background,
+                rng,
+                keep,
+                progress,
+                None if from_scratch else self.model,
+            )
         return self
 
-    def hierarchy(self, image: ArrayLike, superpixels: ArrayLike | None = None) -> Hierarchy:
+    def hierarchy(
+        self,
+        image: ArrayLike,
+        superpixels: ArrayLike | None = None,
+        *,
+        channels: Sequence[int] | None = None,
+    ) -> Hierarchy:
         """All the image's segmentations at once, to be cut cheaply at any level.
 
-        `superpixels` [H, W] are segments to start from, whose connected pieces are never split.
+        Args:
+            image: [H, W] or [H, W, C].
+            superpixels: Segments [H, W] to start from, whose connected pieces are never split.
+            channels: Use only these, numbered from 0. The default is the choice made in `fit`.
         """
-        return self._hierarchy(as_image(image), superpixels, None)
+        return self._hierarchy(as_image(image), superpixels, channels, None)
 
     def segment(
         self,
@@ -125,16 +169,18 @@ class Segmenter(Estimator):
         threshold: float | None = None,
         min_size: int = 1,
         superpixels: ArrayLike | None = None,
+        *,
+        channels: Sequence[int] | None = None,
     ) -> NDArray[np.int32]:
-        """A label image [H, W] of 4-connected segments, numbered from 0.
+        """A label image [H, W] of 4-connected segments from 1, with 0 for background or no data.
 
         Args:
-            image: [H, W] or [H, W, C].
-            num_segments: Give exactly this many, up to the number of pixels.
+            image, superpixels, channels: As in `hierarchy`.
+            num_segments: Give exactly this many, not counting 0. Of more separate objects than
+                that, the largest are kept.
             threshold: Instead, merge what scores above this, from 0 to 1: higher values give more
                 segments. The default is the one that `fit` chose.
-            min_size: Segments of fewer pixels join a neighbour.
-            superpixels: As in `hierarchy`.
+            min_size: Segments of fewer pixels join a neighbour, or else the background.
         """
         pixels = as_image(image)
         area = pixels.shape[0] * pixels.shape[1]
@@ -147,28 +193,46 @@ class Segmenter(Estimator):
                 f"`num_segments` is {num_segments}, but {area} pixels hold at most "
                 f"{max(area // min_size, 1)} segments of `min_size` {min_size}"
             )
-        hierarchy = self._hierarchy(pixels, superpixels, None)
+        hierarchy = self._hierarchy(pixels, superpixels, channels, None)
         if superpixels is None and num_segments and num_segments > hierarchy.max_segments(min_size):
             # The image has too few basins, so they are cut along a grid with enough cells.
-            hierarchy = self._hierarchy(pixels, None, math.isqrt(area // num_segments))
-        if (
-            num_segments
-            and threshold is None
-            and num_segments > (most := hierarchy.max_segments(min_size))
-        ):
+            block = max(math.isqrt(int(hierarchy.size.sum()) // num_segments), 1)
+            hierarchy = self._hierarchy(pixels, None, channels, block)
+        if self.background and (num_segments or min_size > 1):
+            labels = _largest_objects(hierarchy, threshold, num_segments, min_size)
+        else:
+            labels = hierarchy.cut(threshold, num_segments, min_size)
+        if num_segments and (count := labels.max()) != num_segments:
             sized = f" of {min_size} pixels or more" if min_size > 1 else ""
-            raise ValueError(
-                f"`num_segments` is {num_segments}, but the finest cut has {most} segments{sized}"
-            )
-        return hierarchy.cut(threshold, num_segments, min_size)
+            cause = f"the finest cut has {count} segments{sized}"
+            cause = f"the data lies in {count} separate pieces" if count > num_segments else cause
+            raise ValueError(f"`num_segments` is {num_segments}, but {cause}")
+        return labels
 
     def _hierarchy(
-        self, pixels: NDArray[Any], superpixels: ArrayLike | None, block: int | None
+        self,
+        pixels: NDArray[Any],
+        superpixels: ArrayLike | None,
+        chosen: Sequence[int] | None,
+        block: int | None,
     ) -> Hierarchy:
         model = self._trained()
-        start = None if superpixels is None else as_superpixels(superpixels, pixels.shape)
-        image = standardise(pixels, model.config.channels, model.config.normalisation)
-        return model.hierarchy(describe(model, image, start, block))
+        chosen = model.config.chosen_channels if chosen is None else chosen
+        image, valid = prepare(
+            pixels, model.config.channels, model.config.normalisation == "joint", chosen
+        )
+        start = None if superpixels is None else as_superpixels(superpixels, pixels.shape, valid)
+        if valid is None or not valid.any():
+            return model.hierarchy(describe(model, image, valid, start, block))
+        box = find_objects(valid.view(np.uint8))[
+            0
+        ]  # so that a border does not even shift the tiles
+        regions = describe(
+            model, image[(..., *box)], valid[box], start if start is None else start[box], block
+        )
+        leaves = np.zeros(valid.shape, np.int32)
+        leaves[box] = regions.leaves
+        return model.hierarchy(regions._replace(leaves=leaves))
 
     def _new_model(self, config: ImageConfig, from_scratch: bool) -> Model:
         encoder = self._encoder
@@ -182,8 +246,23 @@ class Segmenter(Estimator):
         return model.to(self.device)
 
 
+def _largest_objects(
+    hierarchy: Hierarchy, threshold: float | None, count: int | None, min_size: int
+) -> NDArray[np.int32]:
+    """The cut, less the lone objects that are too small or too many."""
+    finest = hierarchy.partition(1.0, None, min_size).cluster
+    specks = int((finest.bincount(hierarchy.size) < min_size).sum())
+    labels = hierarchy.cut(threshold, count and count + specks, min_size)
+    areas = np.bincount(labels.ravel())[1:]
+    kept = (areas >= min_size) & (np.argsort(-areas, kind="stable").argsort() < (count or np.inf))
+    return np.append(0, kept.cumsum() * kept).astype(np.int32)[labels]
+
+
 def _read_examples(
-    images: Iterable[ArrayLike], labels: Iterable[ArrayLike], ignore_label: int | None
+    images: Iterable[ArrayLike],
+    labels: Iterable[ArrayLike],
+    ignore_label: int | None,
+    chosen: Sequence[int] | None,
 ) -> tuple[ImageConfig, list[Example]]:
     if isinstance(images, np.ndarray) and np.ndim(labels) == 2:  # type: ignore[arg-type]
         raise ValueError("`images` and `labels` are lists: for one, pass [image] and [labels]")
@@ -191,13 +270,21 @@ def _read_examples(
     labellings = list(labels)
     if not pictures or len(pictures) != len(labellings):
         raise ValueError(f"got {len(pictures)} `images` and {len(labellings)} `labels`")
-    channels = model_channels(pictures)
-    config = ImageConfig(channels=channels, normalisation="joint" if channels == 3 else "separate")
+    channels = model_channels([choose_channels(picture, chosen) for picture in pictures])
+    if chosen is not None:
+        chosen, channels = [int(k) for k in chosen], 3 if len(chosen) == 1 else len(chosen)
+    normalisation = "joint" if channels == 3 else "separate"
+    config = ImageConfig(channels=channels, chosen_channels=chosen, normalisation=normalisation)
     examples = []
-    for i, (picture, ids) in enumerate(zip(pictures, labellings, strict=True)):
+    for i, (picture, given) in enumerate(zip(pictures, labellings, strict=True)):
+        image, valid = prepare(picture, channels, channels == 3, chosen)
+        ids = as_ids(given, f"`labels[{i}]`")
+        if valid is not None and ids.shape[-2:] == valid.shape:
+            ids[..., ~valid] = UNLABELLED
         regions = as_regions(ids, picture.shape, ignore_label, f"`labels[{i}]`")
         if regions.max() >= 0:
-            examples.append(Example(standardise(picture, channels, config.normalisation), regions))
-    if not any(example.regions.max() > 0 for example in examples):
-        raise ValueError("`labels` show no boundary to learn: no image has two labelled regions")
+            zero = (ids.reshape(regions.shape) == 0) & (regions >= 0)
+            examples.append(Example(image, regions, zero, valid))
+    if not examples:
+        raise ValueError("`labels` show no boundary to learn: nothing is labelled")
     return config, examples

@@ -11,6 +11,7 @@ from ..segment.model import Model
 from ..segment.region_graph import Labelled, batch_of
 from ..segment.training import Stage, descend, merging_loss, train
 from ..segment.validation import Validation, hold_out
+from .background import as_objects, find_background
 from .crops import Example, random_view, split_example
 from .model import describe
 from .network_training import default_steps, train_network
@@ -23,24 +24,36 @@ _SIZE_POWER = 0.75
 
 
 def labelled(model: Model, example: Example) -> Labelled:
-    graph, _, leaves, _ = describe(model.eval(), example.image)
-    fragment = torch.as_tensor(leaves, device=model.device).flatten().long()
+    """Its table has a last row for the pixels that lie in no fragment."""
+    graph, _, leaves, _ = describe(model.eval(), example.image, example.valid)
+    rows = graph.num_nodes + 1
+    fragment = (torch.as_tensor(leaves, device=model.device).flatten().long() - 1) % rows
     regions = torch.from_numpy(example.regions).to(model.device).flatten(1)
     pixels = RegionTable.from_regions(regions, torch.ones_like(fragment))
-    return Labelled(graph, pixels.pool(fragment, graph.num_nodes))
+    return Labelled(graph, pixels.pool(fragment, rows))
 
 
 def train_on_images(
     model: Model,
     examples: list[Example],
     steps: int | None,
+    background: bool | None,
     rng: np.random.Generator,
     keep: Callable[[Model, Validation], None],
     progress: bool,
+    start: Model | None,
 ) -> None:
-    """The network learns from crops, and then the scorer from the fragments of larger views."""
-    training, held_out = hold_out(examples, split_example, rng)
-    steps = steps or default_steps(training)
+    """The network learns from crops, and then the scorer from the fragments of larger views.
+
+    If `model` is a copy of `start` and is for the same task, it competes as it came.
+    """
+    training, held_out = hold_out(examples, split_example, lambda one: one.regions.max() > 0, rng)
+    value = find_background(model, training, held_out, steps or 10**9, background)
+    if value is not None:
+        training, held_out = ([as_objects(x, value) for x in part] for part in (training, held_out))
+        _expect_objects(model, training)
+    objects = value is not None
+    steps = steps or default_steps(training, objects)
     merge_steps = int(np.clip(steps // 8, min(steps, 150), 600))
     order = rng.permutation(len(training))
 
@@ -48,7 +61,8 @@ def train_on_images(
     def view(slot: int) -> Labelled:
         example = training[order[slot % len(order)]]
         height, width = (min(side, _SIDE) for side in example.image.shape[1:])
-        return labelled(model, random_view(example, (height, width), rng))
+        graph, truth = labelled(model, random_view(example, (height, width), rng, objects))
+        return Labelled(graph, truth.restrict(torch.arange(graph.num_nodes, device=model.device)))
 
     def loss() -> torch.Tensor:
         slots = rng.integers(max(merge_steps * _GRAPHS // _REUSE, _GRAPHS), size=_GRAPHS)
@@ -56,9 +70,21 @@ def train_on_images(
         model.scorer.train()
         return merging_loss(model, batch, _SIZE_POWER)
 
-    boundaries = train_network(model.network, training, steps, rng)
+    boundaries = train_network(model.network, training, steps, rng, objects)
     stages = (
         Stage("Boundaries", boundaries, steps, (0.01, 0.1, 0.3, 0.6, 1)),
         Stage("Merging", descend(model.scorer, loss, merge_steps, _RATE), merge_steps, (1,)),
     )
-    train(model, stages, lambda: (labelled(model, one) for one in held_out), keep, progress)
+    warm = start is not None and all(
+        getattr(start.config, k) == getattr(model.config, k) for k in ("channels", "background")
+    )
+    train(model, stages, lambda: (labelled(model, one) for one in held_out), keep, progress, warm)
+
+
+def _expect_objects(model: Model, examples: list[Example]) -> None:
+    """Set the model to write a background, and to overlook what is far smaller than any object."""
+    areas = np.concatenate([np.bincount(plane[plane > 0]) for x in examples for plane in x.regions])
+    if not areas.any():
+        raise ValueError("`labels` show no object: all is background")
+    model.config.background = True
+    model.config.harmless = min(2.5 * float(np.quantile(areas[areas > 0], 0.02)), 150)

@@ -51,9 +51,11 @@ class FaceGraph(BaseTransform):
         area = np.zeros(len(proxy))
         area[surface.kept] = surface.area
         spare = np.setdiff1d(np.flatnonzero(proxy >= 0), surface.kept)
-        pairs = np.hstack([surface.kept[surface.pairs], [spare, surface.kept[proxy[spare]]]])
+        pairs = np.hstack(
+            [surface.kept[surface.pairs], [spare, surface.kept[proxy[spare]]], surface.litter]
+        )
         attr = np.column_stack([surface.angle, -surface.angle, surface.length]).clip(min=0)
-        attr = np.pad(attr, [(0, len(spare)), (0, 0)])
+        attr = np.pad(attr, [(0, pairs.shape[1] - len(attr)), (0, 0)])
 
         del data.face, data.num_nodes
         data.x, data.pos = per_face(describe(surface)), per_face(surface.centre)

@@ -1,7 +1,7 @@
 """A model that learns to divide meshes into parts."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -58,6 +58,14 @@ class MeshSegmenter(GraphSegmenter):
         self.model = new_model(MeshConfig(num_patches=num_patches, **sizes)).to(self.device)
         self.register_load_state_dict_pre_hook(_migrate)
 
+    @property
+    def num_patches(self) -> int:
+        return self._trained().config.num_patches
+
+    @num_patches.setter
+    def num_patches(self, count: int) -> None:
+        self._trained().config = replace(self._trained().config, num_patches=count)
+
     def forward(self, graph: Data) -> Hierarchy:
         """The `hierarchy` of one mesh."""
         return self.hierarchy(graph)
@@ -88,14 +96,14 @@ class MeshSegmenter(GraphSegmenter):
     def _regions(self, graph: Data) -> RegionGraph:
         if "area" not in graph or graph.batch is not None:
             raise ValueError("pass one mesh at a time, after the `FaceGraph` transform")
-        return patch_graph(graph, self._trained().config.num_patches, self.device)
+        return patch_graph(graph, self.num_patches, self.device)
 
     def _examples(self, data: Data, rng: np.random.Generator) -> Iterator[Labelled]:
         graph, _, patch, _ = self._regions(data)
         y, pairs, area = read_labels(data.y, len(data.x), data.x.device), data.edge_index, data.area
         y, pairs, area = (tensor.to(self.device) for tensor in (y, pairs, area))
         if graph.num_edges and (y >= 0).any():
-            truth = RegionTable.from_labels(y, pairs, Weights.of(area).counts)
+            truth = RegionTable.from_labels(y, pairs, Weights.of(area))
             yield Labelled(graph, truth.pool(torch.as_tensor(patch), graph.num_nodes))
 
 

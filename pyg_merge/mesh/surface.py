@@ -32,6 +32,7 @@ class Surface:
         kept: The input face behind each face [F].
         proxy: The face that stands for each input face. A repeat has its first copy. A stray, or
             a face with a repeated vertex, has one that it touches, and if it touches none, -1.
+        litter: Pairs [2, L] of input faces with no proxy, which join those of each stray piece.
     """
 
     centre: Floats
@@ -42,12 +43,17 @@ class Surface:
     angle: Floats
     kept: Ints
     proxy: Ints
+    litter: Ints
 
     @classmethod
     def from_triangles(cls, pos: Floats, face: Ints) -> Surface:
         """From vertices [V, 3] and faces [faces, 3]."""
         pos, face = _weld(pos, face)
-        kept, proxy = _distinct(face, len(pos), ~_strays(pos, face))
+        stray, piece = _strays(pos, face)
+        kept, proxy = _distinct(face, len(pos), ~stray)
+        loose = np.flatnonzero(proxy < 0)
+        loose = loose[piece[loose].argsort(kind="stable")]
+        litter = np.stack([loose[:-1], loose[1:]])[:, np.diff(piece[loose]) == 0]
         face = face[kept]
         corners = pos[face]
         sides = np.roll(corners, -1, axis=1) - corners
@@ -73,7 +79,8 @@ class Surface:
         along = sides.reshape(-1, 3)[shared[0]] * sign[pairs[0], None]
         angle = _dihedral(normal[pairs], along, agree, manifold)
         length = lengths.ravel()[shared[0]] / radius
-        return cls(centre / radius, normal, area / radius**2, pairs, length, angle, kept, proxy)
+        faces = centre / radius, normal, area / radius**2
+        return cls(*faces, pairs, length, angle, kept, proxy, litter)
 
 
 def _components(links: Ints, count: int) -> Ints:
@@ -96,24 +103,24 @@ def _weld(pos: Floats, face: Ints) -> tuple[Floats, Ints]:
     return pos[np.unique(vertex, return_index=True)[1]], vertex[face]
 
 
-def _strays(pos: Floats, face: Ints) -> NDArray[np.bool_]:
-    """The faces with a flung vertex, and those of tiny pieces that lie far from the rest."""
+def _strays(pos: Floats, face: Ints) -> tuple[NDArray[np.bool_], Ints]:
+    """The faces with a flung vertex or in a tiny piece far from the rest, and each face's piece."""
     corners = pos[face]
     flung = np.abs(corners).max(axis=(1, 2)) > _FLUNG
     area = np.linalg.norm(
         np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]), axis=1
     )
-    sound = face[~flung]
+    sound = face[~flung | (np.abs(corners).max(axis=2) > _FLUNG).all(axis=1)]
     piece = _components(np.hstack([sound[:, :2].T, sound[:, 1:].T]), len(pos))[face[:, 0]]
     areas = np.bincount(piece, area * ~flung)
     order = areas.argsort()
     tiny = np.isin(piece, order[areas[order].cumsum() < _LITTER * areas.sum()])
     body = corners[~(tiny | flung)].reshape(-1, 3)
     if len(body) == 0:
-        return flung
+        return flung, piece
     distance = np.linalg.norm(corners - (body.min(axis=0) + body.max(axis=0)) / 2, axis=2).min(1)
     near = np.bincount(piece, distance <= np.linalg.norm(np.ptp(body, axis=0))) > 0
-    return flung | (tiny & ~near[piece])
+    return flung | (tiny & ~near[piece]), piece
 
 
 def _distinct(face: Ints, num_vertices: int, sound: NDArray[np.bool_]) -> tuple[Ints, Ints]:

@@ -125,7 +125,11 @@ def _pool_all(
             weight = torch.as_tensor(value, device=group.device)
             wide = widen(weight) if weight.is_floating_point() else weight.long()
             total = sum_rows(wide, group, count)
-            out[key] = total.to(weight.dtype) if weight.is_floating_point() else total
+            out[key] = (
+                total.to(weight.dtype)
+                if weight.is_floating_point() and key == "edge_weight"
+                else total
+            )
         else:
             by_split = key in label_keys or is_label(key) or split_of(key, "mask") is not None
             out[key] = _pool(value, voting if by_split else group, count, counts)

@@ -59,7 +59,7 @@ def merge_loss(info: MergeInfo, y: Tensor, size_power: float = 0.0) -> Tensor:
     """
     layers = supervised_layers(info)
     y = read_labels(y, len(info.labels), info.labels.device)
-    table = RegionTable.from_labels(y, layers[0].pairs, layers[0].weights.counts)
+    table = RegionTable.from_labels(y, layers[0].pairs, layers[0].weights)
     terms: list[tuple[Tensor, Tensor, Tensor]] = []
     for layer in layers:
         terms += merge_terms(layer.steps, table, layer.weights.unit, size_power)

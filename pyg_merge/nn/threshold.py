@@ -6,6 +6,7 @@ import statistics
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
@@ -14,6 +15,7 @@ from torch_geometric.data import Data
 
 from ..graph.checks import as_ids, check_threshold
 from ..graph.info import MergeInfo
+from ..graph.overlaps import Overlaps
 from ..graph.regions import split_regions
 from .convert import to_sparse
 from .merge_pooling import MergePooling
@@ -73,9 +75,7 @@ def partition_score(
     The sparse `model` and `data` are as in `choose_threshold`; put `model` in `eval()` first.
     Region ids are read as the losses read them, and unlabelled nodes are left out.
     """
-    from sklearn.metrics import adjusted_rand_score  # slow to import
-
-    measure = metric or adjusted_rand_score
+    measure = metric or _adjusted_rand_index
     device = next((parameter.device for parameter in model.parameters()), None)
     scores = []
     for graphs in [data] if isinstance(data, Data) else data:
@@ -88,6 +88,11 @@ def partition_score(
     if any(map(math.isnan, scores)):
         raise ValueError("`metric` returned NaN")
     return statistics.fmean(scores)
+
+
+def _adjusted_rand_index(regions: Any, labels: Any) -> float:
+    ids = regions - regions.min(), labels - labels.min()
+    return Overlaps.of(*ids, np.ones(len(labels))).adjusted_rand_index()
 
 
 def _labelled_graphs(info: MergeInfo, y: Tensor) -> list[NDArray[Any]]:

@@ -139,7 +139,8 @@ def run_on(model: Module, data: Data) -> SparseState:
 
 def features_of(data: Data) -> Tensor:
     if not isinstance(data, Data):
-        raise TypeError(f"`data` must be a Data, not {type(data).__name__}: try to_homogeneous()")
+        hint = "to_homogeneous()" if hasattr(data, "to_homogeneous") else "one graph or a Batch"
+        raise TypeError(f"`data` must be a Data, not {type(data).__name__}: try {hint}")
     check_tensor("data.x", data.x)
     return data.x
 

@@ -38,6 +38,8 @@ def _pair_features(edges: InputEdges, x: Tensor) -> Tensor:
     So a feature whose sign follows the direction, such as a relative position, is not lost.
     """
     arcs, count = edges.arcs(directed=False), edges.columns.pairs.size(1)
+    if not edges.weighted and arcs.weight is not None and (arcs.weight == 1).all():
+        arcs = arcs._replace(weight=None)  # an `adj_t` has to hold some value
     tables = [t.unflatten(0, (count, 2)) for t in (arcs.attr, arcs.weight) if t is not None]
     if arcs.attr is None and edges.pair_attr is not None:  # the input lists each pair once
         tables.insert(0, edges.pair_attr[:, None])

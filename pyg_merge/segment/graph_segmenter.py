@@ -33,7 +33,6 @@ _BOUNDARY_SHARE = 0.25
 _BOUNDARY_WEIGHT = 6.0  # they are rare, and average linkage should stop at faint ones
 _PLAIN_SHARE = 0.12
 _SHIFT = 0.5  # in standard deviations, added to each feature of a whole training graph
-_SIZE_POWER = 1.0
 
 
 @dataclass(kw_only=True)
@@ -98,7 +97,7 @@ class GraphSegmenter(Estimator):
     ) -> Self:
         """Learn from labelled graphs, and keep the model and threshold that do best held out.
 
-        A segmenter that has weights goes on from them.
+        A segmenter that is trained goes on from its weights, and keeps them if they stay best.
 
         Args:
             graphs: One graph, or a list, dataset or loader of them, with region ids in `y`, [N] or
@@ -148,12 +147,15 @@ class GraphSegmenter(Estimator):
             if not examples:
                 raise ValueError("`graphs` has no labelled face or node with a neighbour")
             regions = [len(t.entries[1].unique()) / t.num_annotators for _, t in examples]
-            if all(len(t.entries[1].unique()) == len(t.annotator.unique()) for _, t in examples):
-                raise ValueError("`y` shows no boundary to learn: no graph has two regions")
             mixing = min(2 / sum(regions) ** 0.5, 0.6)
             torch.default_generator.manual_seed(seed)  # a loader has drawn from it
-            model = self._new_model(examples)
-            training, held_out = hold_out(examples, lambda one: split_labels(one, rng), rng)
+            training, held_out = hold_out(
+                examples,
+                lambda one: split_labels(one, rng),
+                lambda one: one.truth.has_boundary(),
+                rng,
+            )
+            model, warm = self._new_model(examples)
 
             def draw(varied: bool = True) -> Labelled:
                 graph, truth = batch_of(
@@ -168,14 +170,12 @@ class GraphSegmenter(Estimator):
                 return (Labelled(model.network(graph), truth) for graph, truth in held_out)
 
             def merging(name: str, count: int, rate: float, varied: bool, *checks: float) -> Stage:
-                losses = descend(
-                    model, lambda: merging_loss(model, draw(varied), _SIZE_POWER), count, rate
-                )
+                losses = descend(model, lambda: merging_loss(model, draw(varied), 1.0), count, rate)
                 return Stage(name, losses, count, checks)
 
             # On unvaried rows, the network can tell regions by their values, not their contrast.
             # Only whole graphs that are held out show whether that is more than memory.
-            first = round(_BOUNDARY_SHARE * steps)
+            first = 0 if warm else round(_BOUNDARY_SHARE * steps)
             last = round(_PLAIN_SHARE * steps) * (len(by_graph) == len(examples) >= FEW)
             boundaries = descend(model.network, lambda: _boundary_loss(draw()), first, lr)
             stages = (
@@ -183,9 +183,10 @@ class GraphSegmenter(Estimator):
                 merging("Merging", steps - first - last, lr, True, 0.3, 0.6, 1),
                 merging("Refining", last, 0.6 * lr, False, 1),
             )
-            return train(model, stages, describe, keep, progress)
+            return train(model, stages, describe, keep, progress, warm)
 
-    def _new_model(self, examples: list[Labelled]) -> Model:
+    def _new_model(self, examples: list[Labelled]) -> tuple[Model, bool]:
+        """A model to train, and whether it has been trained before."""
         first = examples[0].graph
         assert first.edge_attr is not None
         widths = {"channels": first.x.size(1), "edge_channels": first.edge_attr.size(1)}
@@ -195,14 +196,15 @@ class GraphSegmenter(Estimator):
         model = new_model(config).to(self.device)
         if self.model is not None:
             model.load_state_dict(self.model.state_dict())
-        model.network.measure(batch_of(examples).graph)
-        return model
+        if not (warm := bool((model.network.deviation != 1).any())):
+            model.network.measure(batch_of(examples).graph)
+        return model, warm
 
 
 def new_model(config: Any) -> Model:
     widths = config.channels, config.edge_channels, config.hidden_channels
     network = GraphNetwork(*widths, config.num_layers)
-    return Model(config, network, RegionScorer(NODE_CHANNELS, EDGE_CHANNELS))
+    return Model(config, network, RegionScorer(NODE_CHANNELS, EDGE_CHANNELS)).float()
 
 
 def _each(graphs: Data | Iterable[Data]) -> Iterator[Data]:

@@ -18,6 +18,11 @@ def from_format_1(fields: dict[str, Any], weights: State) -> dict[str, Any]:
     if not learned:
         for name in ("weight", "bias"):
             weights[f"scorer.perceptron.lins.2.{name}"].zero_()
+    # The network has since gained the local contrast as an input, and objects as an output.
+    first = weights["network.down.0.0.0.weight"]
+    weights["network.down.0.0.0.weight"] = torch.cat([first, torch.zeros_like(first)], dim=1)
+    weights["network.objects.weight"] = torch.zeros(12, 16, 3, 3)
+    weights["network.objects.bias"] = torch.zeros(12)
     normalisation = "joint" if fields.get("channels") == 3 else "separate"
     return fields | {"domain": "image", "normalisation": normalisation}
 

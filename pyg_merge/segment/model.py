@@ -16,6 +16,7 @@ from ..nn.scorers import BoundaryScorer, ScorerContext, run_scorer
 from .region_graph import RegionGraph
 
 SPLIT = 0.9  # harmless merges score above this, and all others below it
+_SURE = 0.1
 
 
 @dataclass(kw_only=True)
@@ -26,6 +27,7 @@ class Config:
     threshold: float = 0.5
     schedule: tuple[float, ...] = (0.9, 0.9, 0.9, 0.85, 0.8, 0.75, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2)
     harmless: float = 0.0
+    background: bool = False
 
     def __post_init__(self) -> None:
         self.schedule = tuple(self.schedule)
@@ -38,6 +40,7 @@ class Config:
             "threshold": within(self.threshold, 0, 1),
             "schedule": len(self.schedule) > 0 and all(within(t, 0, 1) for t in self.schedule),
             "harmless": within(self.harmless, 0, 1e18),
+            "background": isinstance(self.background, bool),
         }
 
 
@@ -120,10 +123,11 @@ class Model(nn.Module):
 def _priority(chance: Tensor, graph: Graph, harmless: float) -> Tensor:
     """Put first the merges that are expected to misplace less than a size of `harmless`.
 
-    Otherwise slivers along boundaries would merge last, and use up a fine cut's segments.
+    Otherwise slivers along boundaries would merge last, and use up a fine cut's segments. A
+    small region that surely stands apart is an object, however little it would misplace.
     """
     if not harmless:
         return chance
     smaller = ops.pick(graph.size, graph.pairs[0]).minimum(ops.pick(graph.size, graph.pairs[1]))
-    harm = (1 - chance) * smaller * (graph.unit / harmless)
+    harm = (1 - chance) * smaller * (graph.unit / harmless) / (chance / _SURE).clamp(max=1)
     return torch.where(harm < 1, 1 - (1 - SPLIT) * harm, SPLIT * chance)

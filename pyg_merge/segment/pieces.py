@@ -26,56 +26,69 @@ def cost(graph: Graph) -> int:
 
 
 def labelled_pieces(graph: Graph, y: Tensor, rng: np.random.Generator) -> Iterator[Labelled]:
-    """The graph with its ids `y` [annotators, N], or if it is large, some disjoint pieces of it."""
+    """The graph with its ids `y` [annotators, N], or if it is large, some pieces of it."""
     parts = [(graph, y)]
     if (count := -(-cost(graph) // _PIECE)) > 1:
-        balls = _balls(graph, (y >= 0).any(0), cost(graph) / count, min(count, _MOST_PIECES), rng)
+        u, v = y[:, graph.pairs].unbind(1)
+        seeds = _seeds(graph, ((u != v) & (u.minimum(v) >= 0)).any(0), (y >= 0).any(0), rng)
+        balls = _balls(graph, seeds, cost(graph) / count, min(count, _MOST_PIECES))
         parts = [(graph.subgraph(nodes, edges), y[:, nodes]) for nodes, edges in balls]
     for piece, ids in parts:
         if piece.num_edges and (ids >= 0).any():
-            yield Labelled(piece, RegionTable.from_labels(ids, piece.pairs, piece.size))
+            yield Labelled(piece, RegionTable.from_labels(ids, piece.pairs, piece.node_weights))
 
 
 def split_labels(example: Labelled, rng: np.random.Generator) -> tuple[Labelled, Labelled] | None:
     """The same graph twice: with most of its labels, and with those around a few boundaries."""
     graph, truth = example
     labelled = torch.zeros_like(graph.size, dtype=torch.bool).index_fill_(0, truth.entries[0], True)
-    together, known = truth.agreement(graph.pairs, graph.x.dtype)
-    seeds = torch.zeros_like(labelled).index_fill_(
-        0, graph.pairs[0, known & (together < 0.5)], True
-    )
     if labelled.sum() < _SPLITTABLE:
         return None
     size = cost(graph) * _HELD_OUT / _PARTS
     size *= float(labelled.float().mean()) ** 0.5  # labels may be scattered, or all in one place
-    balls = [
-        nodes for nodes, _ in _balls(graph, seeds if seeds.any() else labelled, size, _PARTS, rng)
-    ]
+    together, known = truth.agreement(graph.pairs, graph.x.dtype)
+    seeds = _seeds(graph, known & (together < 0.5), labelled, rng)
+    balls = [nodes for nodes, _ in _balls(graph, seeds, size, _PARTS)]
     held = torch.isin(truth.entries[0], torch.cat(balls))
     training, held_out = (
         Labelled(graph, replace(truth, entries=truth.entries[:, own], count=truth.count[own]))
         for own in (~held, held)
     )
-    return None if held.all() else (training, held_out)
+    return (
+        (training, held_out)
+        if training.truth.has_boundary() and held_out.truth.has_boundary()
+        else None
+    )
 
 
-def _balls(
-    graph: Graph, seeds: Tensor, size: float, count: int, rng: np.random.Generator
-) -> Iterator[tuple[Tensor, ...]]:
-    """The sorted nodes and pairs of up to `count` disjoint parts, each with a `cost` of `size`.
+def _seeds(graph: Graph, boundary: Tensor, labelled: Tensor, rng: np.random.Generator) -> NDArray:
+    """The ends of the `boundary` pairs, and then all `labelled` nodes, each in random order."""
+    groups = graph.pairs[0, boundary], labelled.nonzero()[:, 0]
+    return np.concatenate([rng.permutation(nodes.cpu().numpy()) for nodes in groups])
 
-    A part grows breadth first from one of the `seeds`, and from another if it runs out of room.
+
+def _balls(graph: Graph, seeds: NDArray, size: float, count: int) -> Iterator[tuple[Tensor, ...]]:
+    """The sorted nodes and pairs of up to `count` parts, each with a `cost` of about `size`.
+
+    A part grows breadth first from the next free seed, and from more if it runs out of room. Parts
+    share only hubs, without which the nodes around them would have no edges.
     """
     (u, v), shape = graph.pairs.cpu().numpy(), (graph.num_nodes,) * 2
     upward = coo_array((np.arange(1, len(u) + 1), (u, v)), shape).tocsr()
     both = upward + upward.T
     price = 1 + np.diff(both.indptr) / 2
+    hubs = np.flatnonzero(price > (most := max(size / 50, 50)))
+    price[hubs] = most
     owner = np.full(graph.num_nodes, -1)
-    starts = (seed for seed in rng.permutation(np.flatnonzero(seeds.cpu())) if owner[seed] < 0)
+    starts = (seed for seed in seeds if owner[seed] < 0)
     for part in range(count):
-        room, found = size, []
+        room, found, restarts, owner[hubs] = size, [], 0, -1
         front: NDArray[np.int64] = np.empty(0, np.int64)
-        while room > 0 and (len(front) or len(front := np.fromiter(islice(starts, 1), np.int64))):
+        while room > 0:
+            if len(front) == 0:
+                restarts += 1
+                if len(front := np.unique([*islice(starts, restarts)])) == 0:
+                    break
             front = front[: np.searchsorted(price[front].cumsum(), room) + 1]
             owner[front], room = part, room - price[front].sum()
             found.append(front)

@@ -1,7 +1,7 @@
 """The one trainer: a stage for boundaries, a stage for merging, and the best model so far."""
 
 import copy
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -63,30 +63,40 @@ def merging_loss(model: Model, example: Labelled, size_power: float) -> Tensor:
 
 def train(
     model: Model,
-    stages: Iterable[Stage],
+    stages: Sequence[Stage],
     held_out: Callable[[], Iterable[Labelled]],
     keep: Callable[[Model, Validation], None],
     progress: bool,
+    warm: bool = False,
 ) -> list[float]:
-    """Train `model` from average linkage, and pass `keep` a copy whenever it is the best so far.
+    """Train `model`, and pass `keep` a copy whenever it is the best so far. Returns the losses.
 
-    `held_out` describes the held-out examples as the model stands. Returns each step's loss.
+    The first stage, if it has any steps, teaches boundaries, and the scorer starts as average
+    linkage. `held_out` describes the held-out examples as the model stands. A `warm` model was
+    trained before, and competes as it came.
     """
-    model.scorer.reset()
     best, losses = -torch.inf, []
+
+    @torch.no_grad()
+    def check() -> dict[str, str]:
+        nonlocal best
+        result = validate(model.eval(), held_out())
+        if result.score >= best:
+            best, kept = result.score, copy.deepcopy(model)
+            kept.config = replace(kept.config, threshold=result.threshold)
+            keep(kept, result)
+        return {name: f"{x:.3f}" for name, x in result._asdict().items() if x is not None}
+
+    if warm:
+        check()
+    if stages[0].steps:
+        model.scorer.reset()
     for stage in stages:
         best += _TIE  # a later stage has to gain something
         checks = {max(round(share * stage.steps), 1) for share in stage.checks}
-        bar = tqdm(stage.losses, stage.name, stage.steps, disable=not progress)
+        bar = tqdm(stage.losses, stage.name, stage.steps, disable=not (progress and stage.steps))
         for step, loss in enumerate(bar, start=1):
             losses.append(loss)
-            if step not in checks:
-                continue
-            with torch.no_grad():
-                result = validate(model.eval(), held_out())
-            bar.set_postfix(covering=f"{result.covering:.3f}", vi=f"{result.vi:.2f}")
-            if result.score >= best:
-                best, kept = result.score, copy.deepcopy(model)
-                kept.config = replace(kept.config, threshold=result.threshold)
-                keep(kept, result)
+            if step in checks:
+                bar.set_postfix(check())
     return losses

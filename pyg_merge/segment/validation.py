@@ -1,6 +1,7 @@
 """Holding examples out, and choosing a threshold on them."""
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import compress
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -25,29 +26,38 @@ class Validation(NamedTuple):
     threshold: float
     covering: float
     vi: float
+    f1: float | None = None
+    """For objects on a background, their F1 at an IoU of 0.5."""
 
     @property
     def score(self) -> float:
-        """What training selects by: covering, steadied by VI, which varies five times as much."""
-        return self.covering - 0.2 * self.vi
+        """What training selects by: F1, or covering steadied by VI, which varies more."""
+        regions = self.covering - 0.2 * self.vi
+        return regions if self.f1 is None else self.f1 + 0.1 * regions
 
 
 def hold_out(
     examples: Sequence[Example],
     split: Callable[[Example], tuple[Example, Example] | None],
+    has_boundary: Callable[[Example], bool],
     rng: np.random.Generator,
 ) -> tuple[list[Example], list[Example]]:
     """The examples to train on, and about a tenth to score on.
 
-    Of a few examples, `split` holds out a part of each, if it can. One that is too small for that
-    has to serve for both.
+    Only an example with a boundary can tell a good model from one that merges everything. Of a few
+    of those, `split` holds out a part of each, if it can. A single one may have to serve for both.
     """
-    if len(examples) < FEW and all(parts := [split(example) for example in examples]):
-        training, held_out = zip(*filter(None, parts), strict=True)
-        return list(training), list(held_out)
-    count = min(round(max(len(examples) / 10, 0.55 * len(examples) ** 0.5)), _MOST)
     shuffled = [examples[index] for index in rng.permutation(len(examples))]
-    return shuffled[count:] or shuffled, shuffled[:count]
+    marks = [has_boundary(example) for example in shuffled]
+    useful = list(compress(shuffled, marks))
+    plain = [example for example, mark in zip(shuffled, marks, strict=True) if not mark]
+    if not useful:
+        raise ValueError("the labels show no boundary to learn: nothing has two labelled regions")
+    if len(useful) < FEW and all(parts := [split(example) for example in useful]):
+        training, held_out = zip(*filter(None, parts), strict=True)
+        return [*training, *plain], list(held_out)
+    count = min(round(max(len(useful) / 10, 0.55 * len(useful) ** 0.5)), _MOST)
+    return (useful[count:] or useful) + plain, useful[:count]
 
 
 def validate(model: Model, examples: Iterable[Labelled]) -> Validation:
@@ -56,10 +66,18 @@ def validate(model: Model, examples: Iterable[Labelled]) -> Validation:
     for graph, truth in examples:
         hierarchy = model.hierarchy(RegionGraph(graph, graph.size))
         regions += len(truth.entries[1].unique()) / truth.num_annotators
-        cuts = (_overlaps(truth, hierarchy.cut(t).cpu().numpy()) for t in _THRESHOLDS)
-        curves.append([(table.covering(), table.variation_of_information()) for table in cuts])
-    means = np.mean(curves, axis=0).tolist()
-    rows = [Validation(t, *mean) for t, mean in zip(_THRESHOLDS.tolist(), means, strict=True)]
+        curves.append([_measure(truth, hierarchy.cut(t).cpu().numpy()) for t in _THRESHOLDS])
+    rows = [
+        Validation(
+            t,
+            covering,
+            vi,
+            2 * matched / max(true + found, 1e-9) if model.config.background else None,
+        )
+        for t, (covering, vi, matched, true, found) in zip(
+            _THRESHOLDS.tolist(), np.mean(curves, axis=0).tolist(), strict=True
+        )
+    ]
     # Few regions give a jagged or flat curve. Then the middle of a plateau is safer than a spike,
     # and the usual threshold safer than a far one, above all a lower one: a few examples rarely
     # show the wrong merge that ruins a result.
@@ -69,9 +87,17 @@ def validate(model: Model, examples: Iterable[Labelled]) -> Validation:
     return rows[(smooth - doubt).argmax()]
 
 
-def _overlaps(truth: RegionTable, segment: NDArray[np.int64]) -> Overlaps:
-    """One table in which each annotator has an equal share, and a copy of the segments."""
+def _measure(truth: RegionTable, cut: NDArray[np.int64]) -> list[float]:
+    """Covering, VI and `Overlaps.matches`, if each annotator's first region is the background.
+
+    They come from one table in which each annotator has an equal share, and a copy of the segments.
+    A further row of `truth` is the background that was found.
+    """
     (fragment, region), count = truth.entries.cpu().numpy(), truth.count.cpu().numpy()
-    annotator = truth.annotator.cpu().numpy()[region]
+    annotators, copies = truth.annotator.cpu().numpy(), truth.num_annotators
+    annotator, segment = annotators[region], np.append(cut + 1, 0)[fragment]
     share = count / np.bincount(annotator, count)[annotator]
-    return Overlaps.of(region, segment[fragment] * truth.num_annotators + annotator, share)
+    table = Overlaps.of(region, segment * copies + annotator, share)
+    is_object = np.diff(annotators, prepend=-1)[table.region] == 0
+    matches = table.matches(is_object, table.segment >= copies)
+    return [table.covering(), table.variation_of_information(), *matches]

@@ -121,6 +121,13 @@ def test_a_weight_of_zero_counts_for_nothing_unless_all_are(device):
     assert state.info.size.tolist() == [3, 0]
 
 
+def test_labels_of_no_weight_teach_nothing():
+    weight = torch.tensor([1.0, 0, 0, 2, 1])
+    info = MergePooling(1)(torch.randn(5, 1), path(5), node_weight=weight).info
+    losses = [merge_loss(info, torch.tensor([0, a, b, 1, 1])) for a, b in ((0, 0), (7, 1))]
+    assert losses[0] == losses[1]
+
+
 def test_a_stack_carries_the_weights_on(device):
     _, state = superpixels(0, device)
     layers = SAGEAggregate(3, 3), MergePooling(3), SAGEAggregate(3, 3), MergePooling(3)

@@ -15,7 +15,9 @@ def test_labels_stay_on_their_pixels():
     regions = ((rows // 10 + columns // 10) % 2).astype(np.int32)[None]
     rng = np.random.default_rng(0)
     for _ in range(30):
-        image, moved = random_view(Example(torch.tensor(regions).float(), regions), (48, 40), rng)
+        image, moved, *_ = random_view(
+            Example(torch.tensor(regions).float(), regions), (48, 40), rng
+        )
         bright = (image > (image.min() + image.max()) / 2).numpy()
         assert (bright == moved).mean() > 0.995
 
@@ -25,7 +27,7 @@ def test_boundary_targets_lie_between_unlike_pixels():
     # One annotator sees the stripes, one sees none, and one labelled nothing.
     regions = np.stack([stripes, 0 * stripes, 0 * stripes - 1])
     example = Example(torch.tensor(stripes[None]).float(), regions)
-    batch = random_batch([example], 12, 32, np.random.default_rng(0))
+    batch = random_batch([example] * 12, 32, np.random.default_rng(0))
     low, high = batch.image.amin((2, 3), keepdim=True), batch.image.amax((2, 3), keepdim=True)
     bright = (batch.image > (low + high) / 2)[:, 0]
     apart, known = batch.boundary.unbind(1)

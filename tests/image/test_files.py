@@ -4,6 +4,7 @@ import tracemalloc
 import zlib
 
 import imagecodecs
+import netpbmfile
 import numpy as np
 import pytest
 import tifffile
@@ -58,6 +59,15 @@ def npy(array):
     return lambda path: np.save(path, array)
 
 
+def one_bit_palette(path):
+    colours = (320, "H", 6, COLOURS[:2].T.ravel() * np.uint16(257), True)
+    tifffile.imwrite(path, IDS > 4, photometric="minisblack", extratags=[(321, *colours[1:])])
+    with tifffile.TiffFile(path, mode="r+") as file:
+        file.pages[0].tags[262].overwrite(3)
+        file.filehandle.seek(file.pages[0].tags[321].offset)
+        file.filehandle.write(struct.pack("<H", 320))
+
+
 DEEP = RGB.astype(np.uint16) * 250
 MANY = np.random.default_rng(1).random((6, 7, 5), dtype=np.float32)
 PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
@@ -95,6 +105,20 @@ IMAGES = {
     "imagej.tif": (tiff(MANY.transpose(2, 0, 1), imagej=True), MANY),
     "channels.ome.tif": (tiff(MANY.transpose(2, 0, 1), metadata={"axes": "CYX"}), MANY),
     "array.npy": (npy(MANY), MANY),
+    "8-bit-map.tif": (
+        tiff(IDS.astype("u1"), colormap=np.resize(COLOURS, (256, 3)).T.astype("u2")),
+        RGB,
+    ),
+    "16-bit-map.tif": (
+        tiff(IDS.astype("u1"), colormap=np.resize(COLOURS, (256, 3)).T * np.uint16(250)),
+        DEEP,
+    ),
+    "1-bit-map.tif": (lambda path: one_bit_palette(path), COLOURS[(IDS > 4) * 1]),
+    "deep.ppm": (lambda path: netpbmfile.imwrite(path, DEEP), DEEP),
+    "deep.avif": (
+        lambda path: imagecodecs.imwrite(path, DEEP >> 6, level=100, bitspersample=10),
+        DEEP >> 6,
+    ),
 }
 
 
@@ -108,33 +132,64 @@ def test_images_are_read_as_saved(tmp_path, name):
 OPACITY = (IDS[..., None] * 23).astype(np.uint8)
 LAYER = np.dstack([RGB, OPACITY])
 FADED = (RGB * (OPACITY / 255)).round().astype(np.uint8)
-LAID = FADED + (255 - OPACITY)
-KEYED = np.where(IDS[..., None] == 2, 255, RGB)
-TRANSPARENT = {
-    "rgba.png": (pillow(LAYER), LAID),
-    "rgba.webp": (pillow(LAYER, lossless=True), LAID),
-    "deep.png": (deep_png(LAYER.astype(int) * 257), LAID),
-    "palette.png": (pillow(with_palette(IDS, COLOURS), transparency=2), KEYED),
-    "palette.gif": (pillow(with_palette(IDS, COLOURS), transparency=2), KEYED),
-    "key.png": (pillow(RGB, transparency=tuple(COLOURS[2].tolist())), KEYED),
-    "deep-key.png": (pillow(GREY * np.uint16(257), transparency=40 * 257), GREY | 255 * (IDS == 2)),
-    "premultiplied.tif": (tiff(np.dstack([FADED, OPACITY]), extrasamples=["assocalpha"]), LAID),
-    "deep-grey.tif": (
-        tiff(
-            LAYER[..., 2:] * np.uint16(257), photometric="minisblack", extrasamples=["unassalpha"]
-        ),
-        LAID[..., 2],
+HIDDEN = IDS == 0
+NO_DATA = {"photometric": "minisblack", "planarconfig": "contig"}
+
+
+def declared(value):
+    return {"extratags": [(42113, "s", 0, value, True)]}
+
+
+def spoilt(array, value):
+    return np.where(HIDDEN[..., None], array.dtype.type(value), np.atleast_3d(array))
+
+
+def raw_png(depth, rows, *chunks):
+    def chunk(kind, data):
+        return (
+            struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+        )
+
+    bits = np.unpackbits(rows.astype(np.uint8)[..., None], axis=2)[..., -depth:]
+    lines = np.pad(np.packbits(bits.reshape(len(rows), -1), axis=1), [(0, 0), (1, 0)])
+    header = b"IHDR", struct.pack(">IIBBBBB", *rows.shape[::-1], depth, 0, 0, 0, 0)
+    parts = header, *chunks, (b"IDAT", zlib.compress(lines.tobytes())), (b"IEND", b"")
+    return lambda path: path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(chunk(*p) for p in parts))
+
+
+SOLID = np.dstack([RGB, np.uint8(255) * ~HIDDEN])
+MASKED = {
+    "rgba.png": (pillow(LAYER), RGB),
+    "rgba.webp": (pillow(LAYER, lossless=True), RGB),
+    "rgba.tif": (pillow(SOLID), RGB),
+    "deep.png": (deep_png(LAYER.astype(int) * 257), RGB * np.uint16(257)),
+    "palette.png": (pillow(with_palette(IDS, COLOURS), transparency=0), RGB),
+    "palette-alpha.png": (pillow(with_palette(IDS, COLOURS), transparency=b"\0\x80"), RGB),
+    "palette.gif": (pillow(with_palette(IDS, COLOURS), transparency=0), RGB),
+    "key.png": (pillow(RGB, transparency=tuple(COLOURS[0].tolist())), RGB),
+    "deep-key.png": (pillow(GREY * np.uint16(257), transparency=0), GREY * np.uint16(257)),
+    "4-bit-key.png": (raw_png(4, IDS, (b"tRNS", bytes(2))), IDS * 17),
+    "premultiplied.tif": (tiff(np.dstack([FADED, OPACITY]), extrasamples=["assocalpha"]), RGB),
+    "grey-alpha.tif": (tiff(LAYER[..., 2:], extrasamples=["unassalpha"], **NO_DATA), RGB[..., 2]),
+    "bands.tif": (tiff(spoilt(MANY[:5], -9999), **NO_DATA, **declared("-9999")), MANY[:5]),
+    "lowest.tif": (tiff(spoilt(GREY.astype("f"), -3.4028235e38), **declared("-3.40282e+38")), GREY),
+    "int16.tif": (tiff(spoilt(GREY.astype("i2"), -32768), **declared("-32768")), GREY),
+    "black.tif": (tiff(spoilt(RGB & np.uint8([0, 255, 255]), 0), **declared("0")), RGB * [0, 1, 1]),
+    "mask-page.tif": (
+        tiff_parts((RGB, {}), (~HIDDEN, {"subfiletype": 4, "photometric": "mask"})),
+        RGB,
     ),
 }
 
 
-@pytest.mark.parametrize("name", TRANSPARENT)
-def test_transparent_pictures_are_laid_on_white(tmp_path, name):
-    write, expected = TRANSPARENT[name]
+@pytest.mark.parametrize("name", MASKED)
+def test_what_is_not_data_is_masked_and_the_rest_keeps_its_values(tmp_path, name):
+    write, expected = MASKED[name]
     write(tmp_path / name)
     image = read_image(tmp_path / name)
-    shown = image / np.iinfo(image.dtype).max * 255
-    np.testing.assert_allclose(shown, np.atleast_3d(expected), atol=0.51)
+    assert np.array_equal(image.mask.any(axis=2), HIDDEN)
+    error = np.abs(image.data.astype(float) - np.atleast_3d(expected))[~HIDDEN]
+    assert error.max() <= (6 if "premultiplied" in name else 0)
 
 
 @pytest.mark.parametrize(
@@ -184,7 +239,12 @@ UNKEYED = np.where(IDS == 2, -1, IDS)
 PACKED = RGB.astype(int) @ [65536, 256, 1]
 LABELS = {
     "8.png": (pillow(GREY), GREY),
-    "1.png": (pillow(IDS > 4), 255 * (IDS > 4)),
+    "1.png": (pillow(IDS > 4), IDS > 4),
+    "2.png": (raw_png(2, IDS % 4), IDS % 4),
+    "4.png": (raw_png(4, IDS, (b"tRNS", b"\0\2")), UNKEYED),
+    "few.pgm": (lambda path: netpbmfile.imwrite(path, IDS.astype("u1"), maxval=11), IDS),
+    "no-data.tif": (tiff(np.where(IDS == 2, 255, IDS).astype("u1"), **declared("255")), UNKEYED),
+    "nan.tif": (tiff(np.where(IDS == 2, np.nan, IDS)), UNKEYED),
     "16.png": (pillow((IDS * 5000).astype(np.uint16)), IDS * 5000),
     "palette.png": (pillow(with_palette(IDS, COLOURS)), IDS),
     "optimised.png": (pillow(with_palette(IDS, np.unique(GREY).repeat(3))), GREY),
@@ -204,7 +264,7 @@ LABELS = {
     "four-planes.tif": (tiff(FOUR, photometric="rgb", planarconfig="separate"), FOUR),
     "slices.tif": (tiff(FOUR, imagej=True, metadata={"axes": "ZYX"}), FOUR),
     "inverted.tif": (tiff(GREY, photometric="miniswhite"), GREY),
-    "mask.tif": (tiff(IDS > 4), 255 * (IDS > 4)),
+    "mask.tif": (tiff(IDS > 4), IDS > 4),
     "deep-palette.tif": (
         tiff(IDS.astype(np.uint16) * 300, colormap=np.resize(DEEP, (3, 2**16))),
         IDS * 300,
@@ -243,7 +303,8 @@ def test_bsds_files_give_every_annotator(tmp_path):
         (read_labels, "a.npy", npy(IDS / 2), "whole numbers"),
         (read_labels, "a.mat", lambda path: savemat(path, {"x": IDS}), "groundTruth"),
         (read_labels, "a.npy", npy(np.array([{}])), "objects"),
-        (read_image, "a.npy", npy(GREY * np.nan), "NaN"),
+        (read_labels, "a.tif", tiff(GREY, compression="jpeg2000"), "lossy"),
+        (read_labels, "a.tif", tiff(GREY, compression="jpegxl"), "lossy"),
         (read_image, "a.tif", tiff(MANY, imagej=True, metadata={"axes": "ZYX"}), "stack"),
         (read_image, "a.tif", pages(*FOUR[:3]), "stack"),
         (read_image, "a.tif", pages(RGB, RGB[1:]), "stack"),
@@ -317,7 +378,7 @@ def test_many_segments_are_never_wrapped():
         assert np.array_equal(read(io.BytesIO(files.encode_labels(labels, kind))), labels)
     most = labels.clip(max=65_535)
     assert np.array_equal(Image.open(io.BytesIO(files.encode_labels(most, "png"))), most)
-    with pytest.raises(ValueError, match="70,000 segments do not fit"):
+    with pytest.raises(ValueError, match="69,999 segments do not fit"):
         files.encode_labels(labels, "png")
 
 
@@ -325,3 +386,13 @@ def test_an_overlay_changes_only_the_boundaries():
     labels = np.tile(np.arange(7) // 4, (5, 1))
     changed = (files.draw_boundaries(RGB, labels) != RGB).any(2)
     assert (changed == np.isin(np.arange(7), [3, 4])).all()
+
+
+@pytest.mark.parametrize("outlier", [65535, np.nan, -9999])
+def test_an_outlier_leaves_an_overlay_readable(outlier):
+    image = np.tile(np.linspace(200, 500, 60), (50, 1)) + np.random.default_rng(0).normal(
+        size=(50, 60)
+    )
+    image[3, 4] = outlier
+    picture = files.draw_boundaries(image, np.ones((50, 60), int))
+    assert np.abs(picture[20, :, 0] - np.linspace(0, 255, 60)).max() < 8

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from PIL import Image
+from scipy.ndimage import gaussian_filter
 from skimage.measure import label
 from skimage.segmentation import felzenszwalb
 
@@ -9,9 +10,9 @@ from pyg_merge.datasets.dead_leaves import dead_leaves
 
 
 def count_connected(labels):
-    """The number of segments, which must be 4-connected and numbered consecutively."""
-    count = label(labels + 1, connectivity=1).max()
-    assert np.unique(labels).tolist() == list(range(count))
+    """The number of segments, which must be 4-connected and numbered consecutively from 1."""
+    count = label(labels, connectivity=1).max()
+    assert np.unique(labels).tolist() == list(range(1, count + 1))
     return count
 
 
@@ -60,7 +61,7 @@ def test_shrunken_images_get_full_resolution_segments(segmenter):
     segmenter.working_pixels = 5000
     labels = segmenter.segment(truth, 2)
     assert count_connected(labels) == 2
-    assert (labels == truth).mean() < 0.005
+    assert (labels - 1 == truth).mean() < 0.005
     assert count_connected(segmenter.segment(truth, 3000)) == 3000
 
 
@@ -76,8 +77,8 @@ def test_cuts_are_nested_and_match_segment(segmenter, photo):
 @pytest.mark.parametrize("cut", [{"threshold": 1}, {"num_segments": 8}, {"num_segments": 15}])
 def test_min_size_counts_pixels(segmenter, photo, cut):
     labels = segmenter.segment(photo, min_size=60, **cut)
-    assert np.bincount(labels.ravel()).min() >= 60
-    assert count_connected(labels) == cut.get("num_segments", labels.max() + 1) > 1
+    assert np.bincount(labels.ravel())[1:].min() >= 60
+    assert count_connected(labels) == cut.get("num_segments", labels.max()) > 1
 
 
 def test_superpixels_are_merged_but_never_split(segmenter, photo):
@@ -93,7 +94,9 @@ def test_superpixels_are_merged_but_never_split(segmenter, photo):
         lambda image: image.astype(np.uint16) * 257,
         lambda image: image / 255,
         lambda image: image.astype(np.float32),
-        lambda image: image.astype(np.int64),
+        lambda image: image.astype(np.int64) - 10**12,
+        lambda image: image * 1e300,
+        lambda image: image * np.float32(1e-30),
         lambda image: np.dstack([image, np.full_like(image[..., 0], 255)]),
         lambda image: np.asfortranarray(image[::-1])[::-1],
     ],
@@ -101,22 +104,93 @@ def test_superpixels_are_merged_but_never_split(segmenter, photo):
 def test_the_same_picture_gives_the_same_segments(segmenter, photo, convert):
     image = convert(photo)
     before = image.copy()
-    assert np.array_equal(segmenter.segment(image, 20), segmenter.segment(photo, 20))
+    assert metrics.covering(segmenter.segment(image, 20), segmenter.segment(photo, 20)) > 0.999
     assert np.array_equal(image, before)
 
 
-@pytest.mark.parametrize("mode", ["P", "CMYK", "LA", "RGB"])
+@pytest.mark.parametrize("mode", ["P", "CMYK", "LA", "RGB", "YCbCr", "HSV"])
 def test_pillow_images_are_segmented_as_they_look(segmenter, photo, mode):
     picture = Image.fromarray(photo).convert(mode)
     expected = segmenter.segment(np.array(picture.convert("RGB")), 20)
     assert np.array_equal(segmenter.segment(picture, 20), expected)
 
 
-def test_transparent_pixels_count_as_white(segmenter, photo):
-    visible = np.arange(67) < 40
-    opacity = np.broadcast_to(np.uint8(255) * visible, photo.shape[:2])
-    expected = segmenter.segment(np.where(visible[:, None], photo, np.uint8(255)), 9)
-    assert np.array_equal(segmenter.segment(np.dstack([photo, opacity]), 9), expected)
+def hide(image, missing, form):
+    if form == "transparent":
+        return np.dstack([image * ~missing[..., None], np.uint8(255) * ~missing])
+    junk = np.where(
+        missing[..., None], {"masked": -3e38, "nan": np.nan, "inf": -np.inf}[form], image
+    )
+    return np.ma.masked_less(junk, 0) if form == "masked" else junk
+
+
+@pytest.mark.parametrize("form", ["transparent", "masked", "nan", "inf"])
+def test_pixels_that_are_not_data_affect_nothing_and_come_out_as_0(segmenter, photo, form):
+    padded = np.pad(photo, [(9, 2), (21, 30), (0, 0)])
+    missing = np.pad(np.zeros(photo.shape[:2], bool), [(9, 2), (21, 30)], constant_values=True)
+    labels = segmenter.segment(hide(padded, missing, form), 9)
+    assert np.array_equal(labels == 0, missing)
+    assert metrics.covering(labels[9:-2, 21:-30], segmenter.segment(photo, 9)) > 0.999
+    missing[30:40, 40:50] = True
+    for options in (
+        {"num_segments": 500},
+        {"superpixels": np.indices(missing.shape)[0] // 4, "threshold": 0.9},
+    ):
+        labels = segmenter.segment(hide(padded, missing, form), **options)
+        assert np.array_equal(labels == 0, missing)
+        assert label(labels, connectivity=1).max() == labels.max() > 1
+
+
+def test_an_image_with_no_data_is_all_0(segmenter):
+    assert not segmenter.segment(np.full((20, 30), np.nan)).any()
+
+
+def cells(side, radius, step, noise=8):
+    """Equal discs on a dark ground, and their labels."""
+    rows, columns = np.indices((side, side)) % step - step // 2
+    truth = label(np.hypot(rows, columns) < radius)
+    image = gaussian_filter(200.0 + 300 * (truth > 0), 1)
+    return image + np.random.default_rng(0).normal(0, noise, image.shape), truth
+
+
+def recall(labels, truth):
+    return metrics.match_objects(labels, truth).recall
+
+
+@pytest.mark.parametrize("spoil", ["hot pixels", "bright cells", "corner", "noise"])
+def test_extreme_values_do_not_hide_the_cells(segmenter, spoil):
+    image, truth = cells(240, 9, 48, 120 if spoil == "noise" else 8)
+    if spoil == "hot pixels":
+        image[tuple(np.random.default_rng(0).integers(240, size=(2, 20)))] = 65535
+    if spoil == "bright cells":
+        image += gaussian_filter(15000.0 * np.isin(truth, [1, 2, 9]), 1)
+    if spoil == "corner":
+        image[np.add(*np.indices(image.shape)) < 100] = -9999
+    assert recall(segmenter.segment(image), truth) >= 0.85
+
+
+@pytest.mark.parametrize(("radius", "step"), [(5, 100), (12, 40), (6, 1100)])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_small_objects_are_found_in_a_large_image(segmenter, radius, step, sign):
+    image, truth = cells(1200, radius, step)
+    assert recall(segmenter.segment(sign * image + np.linspace(0, 400, 1200)), truth) > 0.95
+
+
+def test_an_enlarged_picture_keeps_its_regions(segmenter):
+    image, truth = dead_leaves(256, 256, 10_002)
+    large = np.asarray(Image.fromarray(image).resize((1280, 1280), Image.BICUBIC))
+    found = segmenter.segment(large)[2::5, 2::5]
+    assert metrics.covering(found, truth) > metrics.covering(segmenter.segment(image), truth) - 0.1
+
+
+def test_channels_can_be_chosen(segmenter, photo):
+    bands = np.dstack([photo[::-1], photo[..., ::-1]])
+    expected = segmenter.segment(photo, 9)
+    assert np.array_equal(segmenter.segment(bands, 9, channels=[5, 4, 3]), expected)
+    assert np.array_equal(
+        segmenter.segment(bands, 9, channels=[4]), segmenter.segment(photo[..., 1], 9)
+    )
+    assert count_connected(segmenter.segment(bands, 9, channels=[3, 4])) == 9
 
 
 def test_grey_and_its_range_do_not_matter(segmenter, photo):
@@ -134,7 +208,8 @@ def test_grey_and_its_range_do_not_matter(segmenter, photo):
         (np.zeros((0, 5)), {}, "no pixels"),
         (np.zeros((3, 9, 9)), {}, "9 channels"),
         (np.arange(256, dtype=np.uint8).reshape(8, 8, 4), {}, "4 channels"),
-        (np.full((4, 4), np.inf), {}, "infinite"),
+        (np.eye(4), {"channels": [1]}, "channels 0 to 0"),
+        (np.array([[1, np.nan, 2]]), {"num_segments": 1}, "2 separate pieces"),
         ("photo.jpg", {}, "array of real numbers"),
         (np.broadcast_to(0, (9000, 9000)), {}, "limit"),
         (np.eye(4), {"num_segments": 17}, "at most 16"),

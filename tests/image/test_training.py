@@ -4,12 +4,15 @@ from contextlib import nullcontext
 import numpy as np
 import pytest
 import torch
+from skimage.data import chelsea, coffee
 from skimage.segmentation import find_boundaries
+from sklearn.cluster import KMeans
 from torch import nn
 
 from pyg_merge import Segmenter, metrics
 from pyg_merge.image import network_training
-from pyg_merge.image.arrays import as_regions
+from pyg_merge.image.arrays import as_regions, prepare
+from pyg_merge.image.backbone import Backbone
 from pyg_merge.image.muon import orthogonalise
 from pyg_merge.segment import training
 from tests.scenes import cells
@@ -102,6 +105,34 @@ def test_a_backbone_is_frozen_and_saved(tmp_path, timm, monkeypatch):
     assert np.array_equal(loaded.segment(IMAGES[3], 9), segmenter.segment(IMAGES[3], 9))
 
 
+@pytest.mark.parametrize("name", ["test_vit", "swin_tiny_patch4_window7_224", "test_mambaout"])
+def test_backbones_of_other_kinds_give_maps_at_any_size(timm, name):
+    maps = Backbone(name, 2, pretrained=False)(torch.randn(1, 2, 48, 80))
+    assert maps[-1].shape[2:] == (3, 5)
+
+
+@pytest.mark.parametrize("name", ["mixer_s32_224", "no_such_net", "hf-hub:timm/resnet18.a1_in1k"])
+def test_a_backbone_that_cannot_work_is_refused_by_name(timm, name):
+    with pytest.raises(ValueError, match=name):
+        Backbone(name, 3, pretrained=False)
+
+
+def test_a_pretrained_transformer_knows_what_belongs_together(timm):
+    name = "vit_small_patch14_dinov2.lvd142m"
+    try:
+        timm.create_model(name, pretrained=True)
+    except OSError:
+        pytest.skip("needs the weights from the model hub")
+    halves = [prepare(photo[100:260, 150:310], 3, True, None)[0] for photo in (chelsea(), coffee())]
+    with torch.no_grad():
+        tokens = Backbone(name, 3, pretrained=True)(torch.cat(halves, 2)[None])[-1][0]
+    assert tokens.shape == (384, 10, 20)
+    side = KMeans(2, n_init=3, random_state=0).fit_predict(
+        nn.functional.normalize(tokens.flatten(1).T)
+    )
+    assert metrics.covering(side.reshape(10, 20), np.indices((10, 20))[1] // 10) > 0.85
+
+
 def test_a_backbone_without_timm_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "timm", None)
     with pytest.raises(ValueError, match="pip install timm"):
@@ -114,7 +145,7 @@ def test_mixed_sizes_kinds_and_annotators_train_together():
     labels = [[ids, ids // 2], ids[:1, :30], ids[:1, :1], 0 * ids[:35] - 1]
     segmenter = Segmenter().fit(images, labels, steps=4)
     assert all(weight.isfinite().all() for weight in segmenter.model.parameters())
-    assert segmenter.segment(colour, 3).max() == 2
+    assert segmenter.segment(colour, 3).max() == 3
 
 
 def test_class_labels_are_split_along_ignored_lines():

@@ -70,6 +70,8 @@ def test_batches_and_untidy_forms_give_the_same_segments(model):
     assert renumber(model.segment(Batch.from_data_list([other, graph]))[300:]) == expected
     edges = torch.cat([to_undirected(graph.edge_index).flip(1), torch.zeros(2, 1).long()], dim=1)
     assert model.segment(Data(graph.x.double(), edges.int())).tolist() == expected
+    adj_t = torch.sparse_coo_tensor(graph.edge_index, torch.ones(1800), (300, 300))
+    assert model.segment(Data(graph.x, adj_t=adj_t)).tolist() == expected
 
 
 def test_min_size_counts_node_weights(model):
@@ -100,7 +102,8 @@ def test_a_saved_model_is_the_same(model, tmp_path, device):
     loaded, graph = GraphSegmenter.load(tmp_path / "model", device), cloud(100)
     assert loaded.threshold == model.threshold
     assert torch.equal(loaded.hierarchy(graph).edges, model.hierarchy(graph).edges)
-    assert unseen_score(loaded.fit(cloud(50), 3, 1e-4, progress=False)) > 0.7
+    loaded.fit([cloud(seed) for seed in range(50, 60)], 1, 1e-9, progress=False)
+    assert torch.equal(loaded.segment(graph, 9), model.segment(graph, 9))
 
 
 def test_a_seed_repeats_for_lists_loaders_and_batches(tmp_path):
@@ -120,6 +123,14 @@ def test_the_convolutions_are_graphsage():
     network(read_graph(Data(x, edge_index), x.device).graph)
     x = network.embed(x)
     torch.testing.assert_close(seen[0], x + conv(network.norms[0](x), edge_index))
+
+
+def test_pieces_around_hubs_keep_their_edges():
+    leaves = torch.arange(4, 40_000)
+    data = Data(torch.zeros(40_000), torch.cat([path(4), torch.stack([leaves % 4, leaves])], dim=1))
+    graph, y = read_graph(data, "cpu").graph, torch.arange(40_000)[None] % 4
+    found = [piece for piece, _ in pieces.labelled_pieces(graph, y, np.random.default_rng(0))]
+    assert sum(piece.num_edges for piece in found) > 30_000
 
 
 def test_pieces_are_disjoint_whole_subgraphs(monkeypatch):

@@ -36,7 +36,11 @@ def test_weights_and_settings_outlast_a_new_save(name, tmp_path):
     assert settings.items() <= vars(model.config).items()
     unused = "none" if weights.pop("scorer.learned") else "scorer.perceptron.lins.2"
     for key, weight in weights.items():
-        assert key.startswith(unused) or torch.equal(model.state_dict()[key], weight)
+        own = model.state_dict()[key]
+        if own.shape != weight.shape:  # the first layer has further inputs
+            own, added = own.chunk(2, dim=1)
+            assert not added.any()
+        assert key.startswith(unused) or torch.equal(own, weight)
 
 
 def test_mesh_weights_load_inside_a_larger_module():

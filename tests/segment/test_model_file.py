@@ -8,7 +8,9 @@ from safetensors.torch import load_file, save_file
 
 from pyg_merge import GraphSegmenter, Segmenter
 from pyg_merge.datasets.dead_leaves import dead_leaves
-from pyg_merge.image.model import DEFAULT_MODEL
+from pyg_merge.image.model import BUILT_IN
+
+DEFAULT_MODEL = BUILT_IN["default"]
 
 
 def header(path):
@@ -16,8 +18,8 @@ def header(path):
         return json.loads(file.metadata()["pyg_merge"])
 
 
-def test_the_default_model_is_small():
-    assert DEFAULT_MODEL.stat().st_size < 1_000_000
+def test_the_built_in_models_are_small():
+    assert max(path.stat().st_size for path in BUILT_IN.values()) < 1_000_000
 
 
 def test_a_saved_model_gives_the_same_segments(tmp_path, device):
@@ -32,6 +34,8 @@ def test_a_saved_model_gives_the_same_segments(tmp_path, device):
         "normalisation": "joint",
         "schedule": list(segmenter.model.config.schedule),
         "harmless": 30,
+        "background": False,
+        "chosen_channels": None,
         "channels": 3,
         "threshold": 0.97,
         "working_pixels": None,

@@ -75,7 +75,7 @@ def test_a_correction_that_does_harm_is_not_kept():
 def test_validation_scores_are_those_of_the_pixels():
     (labelled, y), fresh = example(0, annotators=3), model().eval()
     graph = labelled.graph
-    threshold, covering, vi = validate(fresh, [labelled])
+    threshold, covering, vi, _ = validate(fresh, [labelled])
     pixel = torch.repeat_interleave(graph.size)
     found = fresh.hierarchy(RegionGraph(graph, graph.size, pixel)).cut(threshold)
     scores = metrics.compare(found, y[:, pixel])
@@ -102,15 +102,22 @@ def test_contacts_combine_in_any_order(seed):
 
 @pytest.mark.parametrize(("count", "held"), [(2, 1), (15, 2), (200, 20), (5000, 40)])
 def test_held_out_examples_are_not_trained_on(count, held):
-    used, held_out = hold_out(range(count), lambda _: None, np.random.default_rng(0))
+    used, held_out = hold_out(
+        range(count), lambda _: None, lambda _: True, np.random.default_rng(0)
+    )
     assert len(held_out) == held
     assert sorted(used + held_out) == list(range(count))
+
+
+def test_only_examples_with_a_boundary_are_held_out():
+    used, held_out = hold_out(range(100), lambda _: None, lambda k: k < 9, np.random.default_rng(0))
+    assert len(used) == 98 and max(held_out) < 9
 
 
 def test_one_graph_has_a_part_of_its_labels_held_out():
     data, rng = cloud(0, 1000), np.random.default_rng(0)
     examples = list(labelled_pieces(read_graph(data, "cpu").graph, data.y[None], rng))
-    parts = hold_out(examples, lambda one: split_labels(one, rng), rng)
+    parts = hold_out(examples, lambda one: split_labels(one, rng), lambda _: True, rng)
     used, held_out = (part.truth.entries[0] for (part,) in parts)
     assert sorted([*used.tolist(), *held_out.tolist()]) == list(range(1000))
     assert 150 < len(held_out) < 250 and len(data.y[held_out].unique()) > 1
