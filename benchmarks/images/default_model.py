@@ -15,7 +15,7 @@ from pyg_merge.datasets.spots import spots
 from pyg_merge.image.model import BUILT_IN
 
 WORKING_PIXELS = 200_000
-THRESHOLD = 0.3  # photographs have more edges within their regions than generated pictures do
+THRESHOLD = 0.2  # photographs have more edges within their regions than generated pictures do
 
 
 def main(argv: list[str] | None = None) -> None:

@@ -2,9 +2,10 @@
 
     python -m benchmarks.images.nuclei --data Nuclei
 
-Models are trained by the command with its defaults, and the baseline is tuned on every fifth
-training image. With `--model pyg_merge/image/nuclei.safetensors`, once that file is deleted, this
-is the recipe of the built-in model.
+Training for objects would start from the built-in nuclei model, which has seen these training
+images. So the models here start from the default one, except in the part "ten". The baseline is
+tuned on every fifth training image. With `--model pyg_merge/image/nuclei.safetensors`, once that
+file is deleted, this is the recipe of the built-in model.
 """
 
 import argparse
@@ -24,7 +25,7 @@ from benchmarks.images.shared import Array, Sample, trained
 from pyg_merge import Segmenter, metrics
 from pyg_merge.image.folders import pair_files, read_pair
 
-PARTS = ["baseline", "general", "trained", "ten", "mosaic"]
+PARTS = ["baseline", "general", "trained", "mosaic", "ten", "ten-afresh"]
 
 
 def otsu_watershed(image: Array, sigma: float, distance: int) -> Array:
@@ -58,15 +59,18 @@ def less_the_largest(labels: Array) -> Array:
 
 
 def score_mosaic(segmenter: Segmenter, samples: list[Sample], name: str) -> None:
-    """12 by 16 tiles of 256×256, scored tile by tile, so that an object cut by a seam stays one."""
+    """Lay the images' corners of 256×256 out in 12 rows of 16."""
     corner = np.s_[:256, :256]
     tiles = [(np.broadcast_to(x[corner], (256, 256, 3)), y[corner]) for x, y in samples]
     tiles = [tiles[k] for k in np.random.default_rng(0).permutation(12 * 16) % len(tiles)]
-    rows = np.stack([image for image, _ in tiles]).reshape(12, 16, 256, 256, 3)
-    whole = segmenter.segment(np.vstack([np.hstack(row) for row in rows]))
+    tiles = [(x, (y + 1000 * k) * (y > 0)) for k, (x, y) in enumerate(tiles)]
+    rows = [
+        [np.hstack(part) for part in zip(*tiles[k : k + 16], strict=True)]
+        for k in range(0, 192, 16)
+    ]
+    image, truth = (np.vstack(part) for part in zip(*rows, strict=True))
     score(f"{name}, tile by tile", segmenter, tiles)
-    parts = whole.reshape(12, 256, 16, 256).swapaxes(1, 2).reshape(-1, 256, 256)
-    report(f"{name}, as one image of 12.6 megapixels", parts, tiles)
+    score(f"{name}, as one image of 12.6 megapixels", segmenter, [(image, truth)])
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -94,18 +98,19 @@ def main(argv: list[str] | None = None) -> None:
         found = (less_the_largest(general.segment(image)) for image, _ in samples)
         report("default model, less its largest segment", found, samples)
     if "trained" in args.only:
-        score("trained", trained(*folders, args.model), samples)
+        score("trained", trained(*folders, args.model, "--model=default"), samples)
     if "mosaic" in args.only:
-        segmenter = trained(*folders, args.model)
+        segmenter = trained(*folders, args.model, "--model=default")
         dark = [sample for sample in samples if np.median(sample[0]) < 100]
         score_mosaic(segmenter, dark, "mosaic of fluorescence")
         score_mosaic(segmenter, samples, "mosaic of all kinds")
-    for draw in range(args.draws * ("ten" in args.only)):
+    starts = {"ten": [], "ten-afresh": ["--model=default"]}
+    for part, draw in itertools.product(sorted(starts.keys() & args.only), range(args.draws)):
         with tempfile.TemporaryDirectory() as folder:
             for index in np.random.default_rng(draw).permutation(len(training))[:10]:
                 shutil.copy(training[index][0], folder)
-            segmenter = trained(Path(folder), folders[1], Path(folder, "model.safetensors"))
-        score(f"ten images, draw {draw}", segmenter, samples)
+            segmenter = trained(Path(folder), folders[1], Path(folder, "model"), *starts[part])
+        score(f"{part}, draw {draw}", segmenter, samples)
 
 
 if __name__ == "__main__":

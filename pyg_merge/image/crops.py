@@ -130,6 +130,19 @@ def random_view(
     return Example(image, regions)
 
 
+def _exchange(one: Example, other: Example, rng: np.random.Generator) -> list[Example]:
+    """Swap a side of two views, which gives each a seam like that between a mosaic's tiles."""
+    rows, columns = np.indices(one.regions.shape[1:])
+    side = (rows if rng.random() < 0.5 else columns) < rng.uniform(0.2, 0.8) * one.image.size(1)
+    first, second = one.regions[:1], other.regions[:1]
+    second = np.where(second > 0, second + max(first.max(), 0), second)
+    shifted = other.image + rng.normal(0, 2) * (rng.random() < 0.5)
+    return [
+        Example(one.image.where(torch.from_numpy(mask), shifted), np.where(mask, first, second))
+        for mask in (side, ~side)
+    ]
+
+
 def _votes(one: Regions, other: Regions) -> NDArray[np.float32]:
     """The shares of the annotators who put two pixels apart, and who labelled both."""
     known = (one | other) >= 0
@@ -174,8 +187,10 @@ def random_batch(
     centres = np.arange(2, side, 4)
 
     crops = []
-    for example in examples:
-        image, regions, *_ = random_view(example, (side, side), rng, objects)
+    views = [random_view(example, (side, side), rng, objects) for example in examples]
+    for k in range(0, objects * len(views) // 4 * 2, 2):
+        views[k : k + 2] = _exchange(views[k], views[k + 1], rng)
+    for image, regions, *_ in views:
         boundary = np.zeros((2, 2, side, side), dtype=np.float32)
         boundary[:, 0, :, 1:] = _votes(regions[:, :, 1:], regions[:, :, :-1])
         boundary[:, 1, 1:] = _votes(regions[:, 1:], regions[:, :-1])

@@ -83,6 +83,15 @@ def _strength(boundary: Tensor) -> Tensor:
     return strength[None, None] / 64
 
 
+def _stretch(way: Tensor) -> Tensor:
+    """How far each pixel's centre lies beyond that of its left and its upper neighbour.
+
+    That is about 0 within an object, and the distance between their centres where two meet.
+    """
+    steps = [way[:, k].diff(dim=k + 1, prepend=way[:, k].narrow(k + 1, 0, 1)) for k in (1, 0)]
+    return (1 + OFFSET_UNIT * torch.stack(steps, dim=1)).clamp(min=0.05)
+
+
 def _tiles(network: PixelNetwork, image: Tensor, zoom: int, objects: bool) -> Iterator[_Tile]:
     """Run the network at 1/`zoom` of the resolution, and give its outputs at the full one.
 
@@ -99,6 +108,7 @@ def _tiles(network: PixelNetwork, image: Tensor, zoom: int, objects: bool) -> It
         boundary, wide, embedding, found = network(crop, objects)
         nodes = torch.cat([resize(embedding.contiguous(), crop.shape[2:]), crop], 1)
         if found is not None:  # the parts of an object agree on where its centre is
+            boundary = 0.5 * boundary + 1.5 * _stretch(found[:, 1:]).log()
             axes = (
                 torch.arange(n, device=crop.device) + at
                 for n, at in zip(crop.shape[2:], (top - above, left - before), strict=True)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ..segment.model import Config, Model, RegionScorer, within
+from ..segment.model_file import load_model
 from ..segment.region_graph import RegionGraph
 from .backbone import Backbone
 from .fragments import EDGE_CHANNELS, fragment_graph
@@ -66,6 +67,12 @@ def new_model(config: ImageConfig, encoder: nn.Module | None = None) -> Model:
         if isinstance(module, nn.Conv2d) and module not in theirs:
             module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     return Model(config, network, RegionScorer(EMBEDDING_CHANNELS + config.channels, EDGE_CHANNELS))
+
+
+def load_image_model(path: str | Path, encoder: nn.Module | None = None) -> Model:
+    """A file, or a built-in model by its name."""
+    file = BUILT_IN.get(path, Path(path)) if isinstance(path, str) else path
+    return load_model(file, ImageConfig, lambda config: new_model(config, encoder))
 
 
 def copy_weights(source: Model, model: Model) -> None:

@@ -96,8 +96,9 @@ def train_network(
     steps: int,
     rng: np.random.Generator,
     objects: bool,
+    gentle: bool = False,
 ) -> Iterator[float]:
-    """Train for `steps` steps, pausing after each."""
+    """Train for `steps` steps, pausing after each. If `gentle`, keep most of what it knows."""
     device = network.color_basis.device
     examples = [Example(image, close_gaps(regions)) for image, regions, *_ in examples]
     if objects:
@@ -117,9 +118,9 @@ def train_network(
         batch = Batch(*(part.to(device) for part in random_batch(drawn, side, rng, objects)))
         with torch.autocast(device.type, torch.bfloat16, enabled=_has_bfloat16(device)):
             batch = batch if teacher is None else _fill_gaps(batch, teacher)
-            fields = network.train()(batch.image, objects)
+            fields = network.train(not gentle)(batch.image, objects)
         (loss := _loss(fields, batch)).backward()
-        factor = rate_factor(step, steps)
+        factor = rate_factor(step, steps) * (0.05 if gentle else 1)
         muon.step(_MUON_RATE * factor)
         adam.param_groups[0]["lr"] = _ADAM_RATE * factor
         adam.step()

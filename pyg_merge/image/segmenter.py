@@ -18,7 +18,6 @@ from ..graph.checks import check_positive, check_threshold
 from ..graph.hierarchy import Hierarchy
 from ..segment.estimator import Estimator
 from ..segment.model import Model
-from ..segment.model_file import load_model
 from .arrays import (
     UNLABELLED,
     as_ids,
@@ -31,7 +30,7 @@ from .arrays import (
 )
 from .backbone import Backbone
 from .crops import Example
-from .model import BUILT_IN, ImageConfig, copy_weights, describe, new_model
+from .model import ImageConfig, describe, load_image_model, new_model
 from .training import train_on_images
 
 
@@ -72,8 +71,7 @@ class Segmenter(Estimator):
         A model that was trained with your own module needs a like `encoder`, whose weights it sets.
         """
         segmenter = cls(encoder, device)
-        path = BUILT_IN.get(path or "default") or Path(path or "")  # type: ignore[arg-type]
-        model = load_model(path, ImageConfig, lambda config: new_model(config, encoder))
+        model = load_image_model(path or "default", encoder)
         segmenter.model = model.to(segmenter.device)
         segmenter._encoder = model.config.backbone or encoder
         return segmenter
@@ -126,24 +124,16 @@ class Segmenter(Estimator):
             steps: The length of training. The default grows with the data, 1,000 to 16,000.
             seed: The same seed gives the same model on the same CPU.
             from_scratch: Start from random weights, instead of this segmenter's own or, if it
-                has none, those of the default model.
+                has none, those of the default model, or for objects of the nuclei model.
             checkpoint: A file in which to keep the best model so far.
             progress: Show progress bars.
         """
         check_positive("steps", steps)
         config, examples = _read_examples(images, labels, ignore_label, channels)
         with self._fitting(seed, checkpoint) as (rng, keep):
-            model = self._new_model(config, from_scratch)
-            train_on_images(
-                model,
-                examples,
-                steps,
-                background,
-                rng,
-                keep,
-                progress,
-                None if from_scratch else self.model,
-            )
+            model, start = self._new_model(config), None if from_scratch else self.model
+            options = steps, background, rng, keep, progress, start, from_scratch
+            train_on_images(model, examples, *options)
         return self
 
     def hierarchy(
@@ -231,19 +221,16 @@ class Segmenter(Estimator):
             model, image[(..., *box)], valid[box], start if start is None else start[box], block
         )
         leaves = np.zeros(valid.shape, np.int32)
-        leaves[box] = regions.leaves
+        leaves[box] = np.asarray(regions.leaves)
         return model.hierarchy(regions._replace(leaves=leaves))
 
-    def _new_model(self, config: ImageConfig, from_scratch: bool) -> Model:
+    def _new_model(self, config: ImageConfig) -> Model:
         encoder = self._encoder
         if isinstance(encoder, str):
             config.backbone, encoder = encoder, Backbone(encoder, config.channels, pretrained=True)
         else:
             config.custom_encoder = encoder is not None
-        model = new_model(config, encoder)
-        if not from_scratch:
-            copy_weights(self.model or Segmenter.load()._trained(), model)
-        return model.to(self.device)
+        return new_model(config, encoder).to(self.device)
 
 
 def _largest_objects(

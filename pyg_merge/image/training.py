@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from operator import attrgetter
 
 import numpy as np
 import torch
@@ -10,10 +11,10 @@ from ..graph.regions import RegionTable
 from ..segment.model import Model
 from ..segment.region_graph import Labelled, batch_of
 from ..segment.training import Stage, descend, merging_loss, train
-from ..segment.validation import Validation, hold_out
+from ..segment.validation import Validation, hold_out, validate
 from .background import as_objects, find_background
 from .crops import Example, random_view, split_example
-from .model import describe
+from .model import copy_weights, describe, load_image_model
 from .network_training import default_steps, train_network
 
 _SIDE = 512
@@ -21,6 +22,7 @@ _GRAPHS = 4
 _REUSE = 8  # how many steps each graph takes part in, on average
 _RATE = 0.02
 _SIZE_POWER = 0.75
+_ABLE = 0.7  # in F1
 
 
 def labelled(model: Model, example: Example) -> Labelled:
@@ -42,18 +44,29 @@ def train_on_images(
     keep: Callable[[Model, Validation], None],
     progress: bool,
     start: Model | None,
+    from_scratch: bool,
 ) -> None:
     """The network learns from crops, and then the scorer from the fragments of larger views.
 
-    If `model` is a copy of `start` and is for the same task, it competes as it came.
+    It starts from `start`, or else from a built-in model. One that was trained for the same kind of
+    task competes as it came. If it already finds most objects, it is only tuned gently.
     """
     training, held_out = hold_out(examples, split_example, lambda one: one.regions.max() > 0, rng)
+    if not from_scratch:
+        copy_weights(start or load_image_model("default"), model)
     value = find_background(model, training, held_out, steps or 10**9, background)
-    if value is not None:
-        training, held_out = ([as_objects(x, value) for x in part] for part in (training, held_out))
+    if objects := value is not None:
+        training, held_out = (
+            [as_objects(x, value or 0) for x in part] for part in (training, held_out)
+        )
         _expect_objects(model, training)
-    objects = value is not None
-    steps = steps or default_steps(training, objects)
+        if start is None and not from_scratch:
+            copy_weights(start := load_image_model("nuclei"), model)
+    task = attrgetter("channels", "background", "backbone", "custom_encoder")
+    warm = start is not None and task(start.config) == task(model.config)
+    seen = (labelled(model, one) for one in training[:10])
+    gentle = warm and objects and (validate(model, seen).f1 or 0) > _ABLE
+    steps = steps or default_steps(training, objects and not gentle)
     merge_steps = int(np.clip(steps // 8, min(steps, 150), 600))
     order = rng.permutation(len(training))
 
@@ -70,13 +83,10 @@ def train_on_images(
         model.scorer.train()
         return merging_loss(model, batch, _SIZE_POWER)
 
-    boundaries = train_network(model.network, training, steps, rng, objects)
+    boundaries = train_network(model.network, training, steps, rng, objects, gentle)
     stages = (
         Stage("Boundaries", boundaries, steps, (0.01, 0.1, 0.3, 0.6, 1)),
         Stage("Merging", descend(model.scorer, loss, merge_steps, _RATE), merge_steps, (1,)),
-    )
-    warm = start is not None and all(
-        getattr(start.config, k) == getattr(model.config, k) for k in ("channels", "background")
     )
     train(model, stages, lambda: (labelled(model, one) for one in held_out), keep, progress, warm)
 

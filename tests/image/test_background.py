@@ -29,7 +29,8 @@ def unseen_f1(segmenter):
 
 @pytest.mark.parametrize("ignore_label", [None, 0])
 def test_instance_labels_give_objects_on_a_background(ignore_label, device):
-    segmenter = Segmenter(device=device).fit(IMAGES, LABELS, steps=150, ignore_label=ignore_label)
+    segmenter = Segmenter.load(device=device)  # the nuclei model would know too much
+    segmenter.fit(IMAGES, LABELS, steps=150, ignore_label=ignore_label)
     image, truth = blobs(100)
     assert segmenter.background and segmenter.validation.f1 > 0.8
     assert unseen_f1(segmenter) > 0.85
@@ -38,7 +39,7 @@ def test_instance_labels_give_objects_on_a_background(ignore_label, device):
 
 def test_without_training_they_are_not_found(monkeypatch):
     monkeypatch.setattr(training, "train_network", lambda *arguments: iter([0.0] * arguments[2]))
-    assert unseen_f1(Segmenter().fit(IMAGES, LABELS, steps=150, background=True)) < 0.3
+    assert unseen_f1(Segmenter.load().fit(IMAGES, LABELS, steps=150, background=True)) < 0.3
 
 
 def test_a_region_that_happens_to_be_0_loses_nothing():
@@ -68,6 +69,12 @@ def test_the_nuclei_model_finds_generated_ones(nuclei):
     counts = [metrics.match_objects(nuclei.segment(image), y) for image, y in bright_spots()]
     assert metrics.Matches(*np.sum(counts, axis=0)).f1 > 0.7
     assert not nuclei.segment(np.zeros((64, 64))).any()
+
+
+def test_a_few_labels_never_spoil_the_nuclei_model(nuclei):
+    images, labels = zip(*bright_spots(), strict=True)
+    tuned = Segmenter().fit(images[:2], labels[:2], steps=3, background=True)
+    assert metrics.match_objects(tuned.segment(images[-1]), nuclei.segment(images[-1])).f1 > 0.8
 
 
 def test_counts_and_sizes_leave_the_background_out(nuclei):
