@@ -161,6 +161,15 @@ def test_evaluate_shows_that_a_blank_result_is_useless():
         assert scores["f1"] == scores["recall"] == scores["vi_split"] == 0 < scores["vi_merge"]
 
 
+def test_evaluate_sees_a_flood_of_a_background_that_is_declared_no_data():
+    Path("found").mkdir()
+    truth = np.array([[1, 0, 0, 0, 0, 2]], np.uint8)
+    tifffile.imwrite("labels/c.tif", truth, extratags=[(42113, "s", 0, "0", True)])
+    for found, f1 in (([1, 1, 1, 2, 2, 2], 0), ([9, 0, 0, 0, 0, 9], 1)):
+        np.save("found/c.npy", [found])
+        assert json.loads(run("evaluate --predictions found --labels labels").stdout)["f1"] == f1
+
+
 def test_an_ome_tiff_pairs_with_a_plain_name():
     Path("images/a.png").unlink()
     tifffile.imwrite("images/a.ome.tif", SCENES["a"][0])

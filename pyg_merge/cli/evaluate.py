@@ -39,7 +39,7 @@ def evaluate(
     from tqdm import tqdm
 
     from .. import metrics
-    from ..image.arrays import UNLABELLED, as_regions
+    from ..image.arrays import UNLABELLED, as_regions, choose_channels, data_and_mask
     from ..image.files import read_image, read_labels
     from ..image.folders import pair_files
 
@@ -52,18 +52,22 @@ def evaluate(
     rows, counts = [], []
     for source, label_file in tqdm(pairs, "Evaluating", disable=quiet):
         with file_errors(source, failures):
+            ids, valid = read_labels(label_file), None
             if segmenter is None:
                 found = read_labels(source).clip(min=0)
+                if background and found.min() == 0 and len(np.unique(found)) == 2:  # a binary mask
+                    found = label(found)
             else:
-                found = segmenter.segment(
-                    read_image(source), segments, threshold, min_size, channels=chosen
-                )
-            ids = read_labels(label_file)
+                image = read_image(source)
+                found = segmenter.segment(image, segments, threshold, min_size, channels=chosen)
+                used = choose_channels(image, chosen or segmenter.channels)
+                valid = data_and_mask(used, opacity=segmenter._trained().config.channels == 3)[1]
             truth = as_regions(ids, found.shape, ignore_label, str(label_file))
-            if segmenter is not None and not segmenter.background:
-                truth[:, found == 0] = UNLABELLED  # no data
-            # An ignored 0 still counts here, or objects that flood the background would match.
-            objects = np.where((ids == 0) & background, 0, truth + (truth >= 0))
+            # An unlabelled 0 still counts here, or objects that flood the background would match.
+            zero = (read_labels(label_file, masked=False) == 0) & background
+            objects = np.where(zero, 0, truth + (truth >= 0))
+            if valid is not None:
+                truth[:, ~valid] = objects[:, ~valid] = UNLABELLED
             counts.append(metrics.match_objects(found, objects, iou, 0 if background else None))
             if label(found == 0, return_num=True)[1] > 1:  # a background, whose pieces are all 0
                 truth = np.where(truth >= 0, objects, truth)

@@ -61,15 +61,15 @@ def choose_channels(image: NDArray[Any], chosen: Sequence[int] | None) -> NDArra
         raise ValueError(
             f"`channels` is {list(chosen)}, but the image has channels 0 to {count - 1}"
         )
+    if count == 4 and 3 not in chosen and is_picture(image):
+        return with_mask(image[..., list(chosen)], np.asarray(image)[..., 3:] == 0)
     return image[..., list(chosen)]
 
 
 def model_channels(images: list[NDArray[Any]]) -> int:
     """The channels of a model for these images: 3 for grey, RGB and RGBA pictures."""
     counts = {image.shape[2] for image in images}
-    if counts == {4} and all(
-        is_picture(x) and np.isin(x[..., 3], (0, white_level(x[..., 3]))).all() for x in images
-    ):
+    if counts == {4} and all(is_cutout(np.asarray(image)[..., 3]) for image in images):
         return 3
     if len(counts) == 1:
         return 3 if counts == {1} else counts.pop()
@@ -78,13 +78,21 @@ def model_channels(images: list[NDArray[Any]]) -> int:
     raise ValueError(f"the images have different numbers of channels: {sorted(counts)}")
 
 
+def is_cutout(opacity: NDArray[Any]) -> bool:
+    """Whether a channel is only ever 0 or full, at any usual value of full."""
+    full = opacity.max()
+    return full in (1, 255, 32767, 65535) and bool(((opacity == 0) | (opacity == full)).all())
+
+
 def is_picture(image: NDArray[Any]) -> bool:
     """Whether it is grey, RGB or RGBA. Unlike a measurement, opacity is constant or mostly full."""
     if image.shape[2] != 4:
         return image.shape[2] in (1, 3)
     last = np.asarray(image)[..., 3]
     full = np.count_nonzero(last == white_level(last))
-    return bool(last.min() == last.max() > 0 or 2 * full > np.count_nonzero(last))
+    return bool(
+        is_cutout(last) or last.min() == last.max() > 0 or 2 * full > np.count_nonzero(last)
+    )
 
 
 def data_and_mask(

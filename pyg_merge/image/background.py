@@ -39,8 +39,9 @@ def find_background(
             raise ValueError("`background` is asked for, but no pixel is labelled 0 or unlabelled")
         return 0 if has_zero else -1
     if has_zero:
-        needed = 0.9 - 0.6 * _surrounded([as_objects(example, 0) for example in training[:20]])
-        if _trial(model, training, held_out, 0, steps) > needed:
+        share = _surrounded([as_objects(example, 0) for example in training[:20]])
+        steps = _TRIAL_STEPS if share >= 0.5 else steps  # a trial run need not wait for a long shot
+        if _trial(model, training, held_out, 0, steps) > 0.9 - 0.6 * share:
             return 0
     if np.mean([_widely_unlabelled(example) for example in training[:20]]) < _WIDELY_UNLABELLED:
         return None

@@ -32,7 +32,7 @@ def region_table(
     >>> table["area"].tolist(), table["x"].tolist(), table["mean_0"].tolist()
     ([2, 1], [2.0, 3.5], [6.0, 9.0])
     """
-    pixels, place = np.asarray(as_image(image)), np.flatnonzero(labels)
+    pixels, place = as_image(image), np.flatnonzero(labels)
     if labels.shape != pixels.shape[:2]:
         raise ValueError(f"`labels` must have shape {list(pixels.shape[:2])}, as the image has")
     segment = labels.ravel()[place]
@@ -40,7 +40,11 @@ def region_table(
     rows, columns = np.divmod(place, labels.shape[1])
 
     def mean(values: NDArray[Any]) -> NDArray[np.float64]:
-        return np.bincount(segment, values)[ids] / area[ids]
+        known = ~np.ma.getmaskarray(values) & np.isfinite(values := np.asarray(values))
+        with np.errstate(invalid="ignore"):
+            return (np.bincount(segment, np.where(known, values, 0)) / np.bincount(segment, known))[
+                ids
+            ]
 
     table: dict[str, Any] = {
         "label": ids,

@@ -20,6 +20,7 @@ from .arrays import (
     as_image,
     check_size,
     data_and_mask,
+    is_cutout,
     is_picture,
     white_level,
     with_mask,
@@ -52,7 +53,8 @@ def read_placed_image(path: str | Path) -> tuple[NDArray[Any], Placement]:
         raster = read_raster(path, allow_pages=False)
         shown, missing = as_image(raster.values, "it"), raster.missing
         # Many tools mark any fourth channel of a TIFF as opacity, so its values have to tell.
-        doubtful = path.suffix.lower() in TIFF_SUFFIXES and raster.colour and not is_picture(shown)
+        doubtful = path.suffix.lower() in TIFF_SUFFIXES and shown.shape[2] > 2
+        doubtful = doubtful and not (is_cutout(shown[..., -1]) or is_picture(shown))
         if raster.premultiplied or (raster.alpha and not doubtful):
             shown, opacity = shown[..., :-1], shown[..., -1:]
             missing = np.any(np.atleast_3d(missing), axis=2, keepdims=True) | (opacity == 0)
@@ -69,11 +71,12 @@ def read_placed_image(path: str | Path) -> tuple[NDArray[Any], Placement]:
         return with_mask(shown, missing), raster.placement
 
 
-def read_labels(path: str | Path) -> NDArray[np.int64]:
+def read_labels(path: str | Path, masked: bool = True) -> NDArray[np.int64]:
     """A label file as [H, W], or as [annotators, H, W].
 
     The label is a pixel's grey value or palette index, or its colour as 0xRRGGBB. A pixel that
-    is fully transparent, not finite or of the file's no-data value is unlabelled, -1.
+    is fully transparent, not finite or of the file's no-data value is unlabelled, -1. Without
+    `masked`, the first and the last of those keep their stored values.
     """
     path = Path(path)
     with _reading(path):
@@ -82,7 +85,7 @@ def read_labels(path: str | Path) -> NDArray[np.int64]:
         elif path.suffix.lower() == ".mat":
             ids = _read_bsds(path)
         else:
-            ids = _raster_ids(read_raster(path, allow_pages=True))
+            ids = _raster_ids(read_raster(path, allow_pages=True), masked)
         if ids.ndim not in (2, 3):
             raise ValueError(f"it has shape {list(ids.shape)}, not [H, W] or [annotators, H, W]")
         check_size("it", *ids.shape[-2:])
@@ -154,10 +157,15 @@ def _read_bsds(path: Path) -> NDArray[Any]:
     return np.stack([cell["Segmentation"][0, 0] for cell in contents["groundTruth"].flat])
 
 
-def _raster_ids(raster: Raster) -> NDArray[np.int64]:
+def _raster_ids(raster: Raster, masked: bool) -> NDArray[np.int64]:
     if raster.lossy:
         raise ValueError("its compression may be lossy, which changes labels: use a lossless PNG")
-    values = np.where(raster.missing, 0, raster.values) if np.any(raster.missing) else raster.values
+    values = raster.values
+    values = (
+        np.where(raster.missing & (np.abs(values) > 1e18), 0, values)
+        if values.dtype.kind == "f"
+        else values
+    )
     if raster.colour:
         ids = _pack(values[..., :3])
     else:
@@ -168,9 +176,9 @@ def _raster_ids(raster: Raster) -> NDArray[np.int64]:
         used = raster.palette[np.flatnonzero(np.bincount(raster.values[..., 0].ravel()))]
         if (used == used[:, :1]).all() and len(set(used[:, 0])) == len(used):
             ids = raster.palette[ids, 0].astype(np.int64)
-    if raster.alpha:
+    if raster.alpha and masked:
         ids[..., raster.values[..., -1] == 0] = UNLABELLED
-    if np.any(raster.missing):
+    if np.any(raster.missing) and masked:
         missing = np.moveaxis(raster.missing, 2, 0)
         ids[np.broadcast_to(missing if ids.ndim == 3 else missing.any(axis=0), ids.shape)] = (
             UNLABELLED

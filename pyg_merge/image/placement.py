@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 _GEO_TAGS = (33550, 33922, 34264, 34735, 34736, 34737, 50844)
 _NO_DATA_TAG = 42113
 _PER_INCH = {2: 1, 3: 2.54, 4: 25.4, 5: 25_400}  # by TIFF's resolution unit
-_SCREEN = 2400  # dots per inch: more is a measurement, and less only a size for printing
+_MICRONS = {"Å": 1e-4, "nm": 1e-3, "µm": 1.0, "mm": 1e3, "cm": 1e4, "m": 1e6}
+_SCREEN = 1200.5  # dots per inch: more is a measurement, and less only a size for printing
 
 
 class Placement(NamedTuple):
@@ -49,7 +50,9 @@ class Placement(NamedTuple):
         """The width and the height of a pixel, and their unit, if they were measured."""
         if self.ome and "PhysicalSizeX" in self.ome:
             width, unit = self.ome["PhysicalSizeX"], self.ome.get("PhysicalSizeXUnit", "µm")
-            return width, self.ome.get("PhysicalSizeY", width), unit
+            other = self.ome.get("PhysicalSizeYUnit", "µm" if "PhysicalSizeY" in self.ome else unit)
+            factor = _MICRONS.get(other, 1) / _MICRONS.get(unit, 1)
+            return width, self.ome.get("PhysicalSizeY", width) * factor, unit
         if self.imagej_unit and self.resolution and min(self.resolution) > 0:
             unit = self.imagej_unit.replace("\\u00B5", "µ")
             return 1 / self.resolution[0], 1 / self.resolution[1], unit

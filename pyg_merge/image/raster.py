@@ -161,8 +161,12 @@ def _read_tiff(path: Path, allow_pages: bool) -> Raster:
         values = planes[0] if len(planes) == 1 else np.dstack(planes)
         values = values.astype(np.uint8) if values.dtype == bool else values
         missing = _no_data(values, page.tags.valueof("GDAL_NODATA"))
-        for mask in (p for p in file.pages if p.aspage().is_mask and list(p.shape) == size):
-            missing = missing | (mask.asarray() == 0)[..., None]
+        sidecar = path.with_name(f"{path.name}.msk")
+        masks = [p.asarray() for p in file.pages if p.aspage().is_mask and list(p.shape) == size]
+        masks += [tifffile.imread(sidecar)] if sidecar.exists() else []
+        masks += [_lerc_mask(file, page)] if codec == "LERC" else []
+        for mask in masks:
+            missing = missing | (mask == 0)[..., None]
         values, missing = (_turn(a, orientation) if np.ndim(a) else a for a in (values, missing))
 
         # tifffile marks any array of three or four planes as RGB, unless it is told otherwise.
@@ -172,7 +176,7 @@ def _read_tiff(path: Path, allow_pages: bool) -> Raster:
         return Raster(
             values,
             colour=colour,
-            alpha=premultiplied or page.extrasamples == (EXTRASAMPLE.UNASSALPHA,),
+            alpha=premultiplied or page.extrasamples[-1:] == (EXTRASAMPLE.UNASSALPHA,),
             premultiplied=premultiplied,
             inverted=kind == PHOTOMETRIC.MINISWHITE,
             palette=_colormap(np.array(page.colormap).T) if kind == PHOTOMETRIC.PALETTE else None,
@@ -192,6 +196,17 @@ def _no_data(values: NDArray[Any], declared: str | None) -> Any:
         same = values == (values.dtype.type(value) if values.dtype.kind == "f" else value)
         same |= abs(value) > 1e38 and np.abs(values) > 1e38
     return same.all(axis=2, keepdims=True) if value in (0, 255) else same
+
+
+def _lerc_mask(file: Any, page: Any) -> NDArray[np.bool_]:
+    """The valid pixels. LERC keeps NaN as a mask, which tifffile decodes as 0."""
+    valid = np.ones((page.imagelength, page.imagewidth), bool)
+    for data, index in file.filehandle.read_segments(page.dataoffsets, page.databytecounts):
+        if data and (mask := imagecodecs.lerc_decode(data, masks=True)[1]) is not None:
+            top, left = page.decode(data, index)[1][2:4]
+            part = valid[top : top + mask.shape[-2], left : left + mask.shape[-1]]
+            part &= mask[: len(part), : part.shape[1]]
+    return valid
 
 
 def _colormap(colours: NDArray[np.uint16]) -> NDArray[Any]:

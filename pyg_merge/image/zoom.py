@@ -6,10 +6,12 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from skimage.measure import label
 from torch import Tensor
 from torch.nn import functional as F
 
-_PROBES, _SIDE = 6, 192
+_SIDE = 160
+_VOTES = 3  # of the eight places
 _SMALL = 14  # the width in pixels below which the network overlooks objects in a photograph
 _CELL = 4
 
@@ -19,8 +21,9 @@ def choose_zoom(
 ) -> int:
     """The whole factor that brings `image` [C, H, W] nearest to `working_pixels`, or a lower one.
 
-    The places where shrinking loses most are segmented at finer scales. If most of the contrast
-    there is that of objects which would be lost, the factor is one that keeps them.
+    Eight places are segmented at finer scales: the two where shrinking loses most, and six with
+    ever less detail. If objects that would be lost make up most of the contrast, in all of them
+    together or in `_VOTES` of them, the factor is one that keeps those objects.
     """
     height, width = image.shape[1:]
     zoom = min(
@@ -29,23 +32,27 @@ def choose_zoom(
     for finer in (
         factor for factor in (1, 4, 16) if factor < zoom and 8 * factor < min(height, width)
     ):
-        crops = _busiest(image if finer == 1 else F.avg_pool2d(image, finer), zoom // finer)
-        found = [_objects(crop, segment(crop), _SMALL * zoom / finer) for crop in crops]
+        crops = _places(image if finer == 1 else F.avg_pool2d(image, finer), zoom // finer)
+        parts = zip(crops, np.hsplit(segment(torch.cat(crops, dim=2)), len(crops)), strict=True)
+        found = [_objects(crop, labels, _SMALL * zoom / finer) for crop, labels in parts]
+        votes = sum(small.sum() > 0.5 * total.sum() for _, small, total in found)
         areas, small, total = (np.concatenate(part) for part in zip(*found, strict=True))
-        if small.sum() > 0.5 * total.sum():
+        if votes >= _VOTES or small.sum() > 0.5 * total.sum():
             typical = math.sqrt(np.exp(np.average(np.log(areas), weights=small)))
             return int(np.clip(finer * typical / (1.5 * _SMALL), finer, zoom))
     return zoom
 
 
-def _busiest(image: Tensor, zoom: int) -> list[Tensor]:
-    """The crops with the most detail between the scale of noise and that which `zoom` keeps."""
+def _places(image: Tensor, zoom: int) -> list[Tensor]:
+    """Crops of one size, chosen by their detail between noise and what `zoom` keeps."""
     cells = F.avg_pool2d(image, _CELL, ceil_mode=True)[None]
     coarse = F.avg_pool2d(cells, max(_SMALL * zoom // _CELL, 2), ceil_mode=True)
     detail = (cells - F.interpolate(coarse, cells.shape[2:], mode="bilinear")).square_().sum(1)
     detail = F.avg_pool2d(detail, _SIDE // 2 // _CELL, ceil_mode=True)[0]
-    corners = torch.unravel_index(detail.flatten().argsort(descending=True)[:_PROBES], detail.shape)
-    starts = (torch.stack(corners, 1) * (_SIDE // 2) - _SIDE // 4).clamp(min=0).tolist()
+    ranks = [0, min(1, detail.numel() - 1), *(k * detail.numel() // 10 for k in range(1, 7))]
+    corners = np.unravel_index(detail.flatten().argsort(descending=True)[ranks].cpu(), detail.shape)
+    last = np.subtract(image.shape[1:], _SIDE).clip(min=0)
+    starts = (np.transpose(corners) * (_SIDE // 2) - _SIDE // 4).clip(0, last).tolist()
     return [image[:, top : top + _SIDE, left : left + _SIDE] for top, left in starts]
 
 
@@ -54,6 +61,7 @@ def _objects(crop: Tensor, labels: NDArray[np.int32], widest: float) -> tuple[ND
 
     Contrast is the area times the squared difference from the largest segment.
     """
+    labels = label(labels, connectivity=1)
     ids = labels.ravel() - 1
     area = np.bincount(ids)
     means = np.stack([np.bincount(ids, plane.ravel()) for plane in crop.cpu().numpy()]) / area

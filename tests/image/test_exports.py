@@ -111,6 +111,42 @@ def test_results_keep_the_pixel_size(photo, kind):
     assert sum(row["area_um2"] for row in rows()) == pytest.approx(45 * 67 / 8)
 
 
+@pytest.mark.parametrize("form", ["lerc", "lerc_zstd", "sidecar", "alpha", "alpha after four"])
+def test_what_gdal_masks_is_no_data(photo, form):
+    missing = np.add(*np.indices((45, 67))) < 30
+    bands, options = photo.transpose(2, 0, 1).astype(np.int16), {}
+    if "lerc" in form:
+        bands = np.where(missing, np.nan, bands).astype(np.float32)
+        options = {
+            "compress": form,
+            "nodata": np.nan,
+            "tiled": True,
+            "blockxsize": 16,
+            "blockysize": 16,
+        }
+    if "alpha" in form:
+        bands = np.vstack([bands, bands[: int("four" in form)], [np.int16(32767) * ~missing]])
+    with (
+        rasterio.Env(GDAL_TIFF_INTERNAL_MASK=False),
+        rasterio.open(
+            "a.tif", "w", "GTiff", 67, 45, len(bands), LOCAL, MAP, bands.dtype, **options
+        ) as file,
+    ):
+        if "alpha" in form:
+            file.colorinterp = [*file.colorinterp[:-1], rasterio.enums.ColorInterp.alpha]
+        file.write(bands)
+        if form == "sidecar":
+            file.write_mask(~missing)
+    segment("a.tif", "--channels 2,1,0")
+    assert np.array_equal(tifffile.imread("out/a.tif") == 0, missing)
+
+
+def test_means_leave_out_what_is_no_data_in_their_band():
+    image = np.ma.masked_equal([[[1, -9999], [3, 4], [5, np.nan]]], -9999)
+    table = exports.region_table(np.ones((1, 3), int), image)
+    assert (table["mean_0"].item(), table["mean_1"].item()) == (3, 4)
+
+
 def test_a_result_with_no_segment_has_empty_exports():
     labels = np.zeros((4, 5), np.int32)
     assert exports.encode_table(exports.region_table(labels, labels)).count(b"\n") == 1

@@ -176,6 +176,14 @@ def test_small_objects_are_found_in_a_large_image(segmenter, radius, step, sign)
     assert recall(segmenter.segment(sign * image + np.linspace(0, 400, 1200)), truth) > 0.95
 
 
+@pytest.mark.parametrize("clutter", ["debris", "the rim of a well"])
+def test_stronger_large_shapes_do_not_hide_small_objects(segmenter, clutter):
+    image, truth = cells(1200, 5, 90)
+    radius = np.hypot(*np.indices(image.shape) - 585.0)
+    image += 1500 * (radius < 25) if clutter == "debris" else -400 * (radius > 580)
+    assert recall(segmenter.segment(image), truth * (radius < 560)) > 0.8
+
+
 def test_an_enlarged_picture_keeps_its_regions(segmenter):
     image, truth = dead_leaves(256, 256, 10_002)
     large = np.asarray(Image.fromarray(image).resize((1280, 1280), Image.BICUBIC))
@@ -191,6 +199,10 @@ def test_channels_can_be_chosen(segmenter, photo):
         segmenter.segment(bands, 9, channels=[4]), segmenter.segment(photo[..., 1], 9)
     )
     assert count_connected(segmenter.segment(bands, 9, channels=[3, 4])) == 9
+    missing = np.indices(photo.shape[:2])[0] < 9
+    assert np.array_equal(
+        segmenter.segment(hide(photo, missing, "transparent"), channels=[1]) == 0, missing
+    )
 
 
 def test_grey_and_its_range_do_not_matter(segmenter, photo):
