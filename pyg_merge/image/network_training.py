@@ -14,10 +14,9 @@ from .crops import Batch, Example, close_gaps, find_sights, random_batch
 from .muon import Muon
 from .network import STRIDE, Fields, PixelNetwork
 
-_SIDE = 160
-_CROPS = 4
-_OBJECT_SIDE, _OBJECT_CROPS = 112, 8
-_EPOCHS = 20
+_PIXELS = 102_400  # in a step
+_OBJECT_SIDE, _SIDE, _WIDE_SIDE = 112, 160, 224
+_EPOCHS = 23
 _STEP_LIMITS = (1_000, 12_000)
 _MUON_RATE = 0.02
 _ADAM_RATE = 3e-3
@@ -29,13 +28,13 @@ _CENTRE_WEIGHT = 6.0
 def default_steps(examples: list[Example], objects: bool) -> int:
     """To see each pixel about `_EPOCHS` times, within `_STEP_LIMITS`. Objects take longer."""
     pixels = sum(example.regions[0].size for example in examples)
-    steps = np.clip(round(_EPOCHS * pixels / (_CROPS * _SIDE**2), -2), *_STEP_LIMITS)
+    steps = np.clip(round(_EPOCHS * pixels / _PIXELS, -2), *_STEP_LIMITS)
     return int(min(2.5 * steps, 16_000) if objects else steps)
 
 
-def crop_side(examples: list[Example]) -> int:
+def crop_side(examples: list[Example], widest: int = _SIDE) -> int:
     longest = max(max(example.image.shape[1:]) for example in examples)
-    return min(max(longest + -longest % STRIDE, 2 * STRIDE), _SIDE)
+    return min(max(longest + -longest % STRIDE, 2 * STRIDE), widest)
 
 
 def _cross_entropy(logit: Tensor, votes: Tensor, apart_weight: float = 1.0) -> Tensor:
@@ -104,8 +103,10 @@ def train_network(
     if objects:
         examples = [one._replace(sights=find_sights(one.regions[0])) for one in examples]
     chances = np.array([1 if x.sights is None else (len(x.sights) + 5) ** 0.5 for x in examples])
-    side = min(crop_side(examples), _OBJECT_SIDE if objects else _SIDE)
-    count = _OBJECT_CROPS if objects else _CROPS
+    # Regions need the widest view that the images can fill in many ways, and objects many views.
+    roomy = np.median([min(example.image.shape[1:]) for example in examples]) > 1.4 * _WIDE_SIDE
+    widest = _OBJECT_SIDE if objects else _WIDE_SIDE if roomy else _SIDE
+    side, count = crop_side(examples, widest), round(_PIXELS / widest**2)
     labelled = np.mean([(example.regions.max(0) >= 0).mean() for example in examples])
     teacher = copy.deepcopy(network).eval() if labelled < 0.95 else None
 

@@ -32,7 +32,7 @@ class Validation(NamedTuple):
     @property
     def score(self) -> float:
         """What training selects by: F1, or covering steadied by VI, which varies more."""
-        regions = self.covering - 0.2 * self.vi
+        regions = self.covering - 0.1 * self.vi
         return regions if self.f1 is None else self.f1 + 0.1 * regions
 
 
