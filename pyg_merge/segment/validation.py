@@ -65,7 +65,7 @@ def validate(model: Model, examples: Iterable[Labelled]) -> Validation:
     curves, regions = [], 0.0
     for graph, truth in examples:
         hierarchy = model.hierarchy(RegionGraph(graph, graph.size))
-        regions += len(truth.entries[1].unique()) / truth.num_annotators
+        regions += _regions_that_count(truth, model.config.background)
         curves.append([_measure(truth, hierarchy.cut(t).cpu().numpy()) for t in _THRESHOLDS])
     rows = [
         Validation(
@@ -85,6 +85,13 @@ def validate(model: Model, examples: Iterable[Labelled]) -> Validation:
     doubt = np.where(offset < 0, 60, 4) * offset**2 / regions
     smooth = gaussian_filter1d([row.score for row in rows], 1.5, mode="nearest")
     return rows[(smooth - doubt).argmax()]
+
+
+def _regions_that_count(truth: RegionTable, objects: bool) -> float:
+    """Per annotator. In F1 all count alike, but covering rests on the few large ones."""
+    area = np.bincount(truth.entries[1].cpu().numpy(), truth.count.cpu().numpy())
+    count = np.count_nonzero(area) if objects else area.sum() ** 2 / np.square(area).sum()
+    return float(count) / truth.num_annotators
 
 
 def _measure(truth: RegionTable, cut: NDArray[np.int64]) -> list[float]:
