@@ -110,7 +110,7 @@ def adjacency_graph(labels: NDArray[np.integer], image: ArrayLike) -> Data:
     ends = []
     for one, other in ((labels[1:], labels[:-1]), (labels[:, 1:], labels[:, :-1])):
         meet = (one != other) & (one > 0) & (other > 0)
-        ends.append(np.searchsorted(table["label"], [one[meet], other[meet]]))
+        ends.append(np.searchsorted(table["label"].numpy(), [one[meet], other[meet]]))
     contacts = torch.from_numpy(np.hstack(ends))
     edge_index, length = to_undirected(contacts, torch.ones(contacts.size(1)), len(table["label"]))
     x = torch.stack([column for key, column in table.items() if key.startswith("mean_")], dim=1)

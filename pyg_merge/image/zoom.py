@@ -50,7 +50,9 @@ def _places(image: Tensor, zoom: int) -> list[Tensor]:
     detail = (cells - F.interpolate(coarse, cells.shape[2:], mode="bilinear")).square_().sum(1)
     detail = F.avg_pool2d(detail, _SIDE // 2 // _CELL, ceil_mode=True)[0]
     ranks = [0, min(1, detail.numel() - 1), *(k * detail.numel() // 10 for k in range(1, 7))]
-    corners = np.unravel_index(detail.flatten().argsort(descending=True)[ranks].cpu(), detail.shape)
+    corners = np.unravel_index(
+        detail.flatten().argsort(descending=True)[ranks].tolist(), detail.shape
+    )
     last = np.subtract(image.shape[1:], _SIDE).clip(min=0)
     starts = (np.transpose(corners) * (_SIDE // 2) - _SIDE // 4).clip(0, last).tolist()
     return [image[:, top : top + _SIDE, left : left + _SIDE] for top, left in starts]

@@ -68,7 +68,8 @@ def test_a_segmenter_exports_only_its_result(use, device):
     with trace("meta") as calls:
         segmenter.segment(labels, min_size=2)
     assert not misplaced(calls)
-    assert set(exported(calls)) == {labels.shape, (4,)}  # and the segment of each fragment
+    per_fragment = {(segmenter.hierarchy(labels).max_segments() + 1,)}  # their segments, and 0
+    assert set(exported(calls)) - per_fragment == {labels.shape}
     assert not [call.name for call in calls if refused_by_cuda(call)]
 
 

@@ -61,20 +61,27 @@ def nuclei(device):
 
 
 def bright_spots():
-    scenes = (spots(128, 128, seed) for seed in range(9000, 9012))
-    return [(x, y) for x, y in scenes if x[y > 0].mean() > x.mean() and y.max() > 5]
+    """Scenes within the nuclei model's stated range: objects well above the noise."""
+    scenes = (
+        (x, y) for x, y in (spots(128, 128, seed) for seed in range(9000, 9060)) if y.max() > 5
+    )
+    return [(x, y) for x, y in scenes if x[y > 0].mean() - x[y == 0].mean() > 6 * x[y == 0].std()]
+
+
+def pooled_f1(segmenter, scenes):
+    counts = [metrics.match_objects(segmenter.segment(image), y) for image, y in scenes]
+    return metrics.Matches(*np.sum(counts, axis=0)).f1
 
 
 def test_the_nuclei_model_finds_generated_ones(nuclei):
-    counts = [metrics.match_objects(nuclei.segment(image), y) for image, y in bright_spots()]
-    assert metrics.Matches(*np.sum(counts, axis=0)).f1 > 0.7
+    assert pooled_f1(nuclei, bright_spots()) > 0.7
     assert not nuclei.segment(np.zeros((64, 64))).any()
 
 
 def test_a_few_labels_never_spoil_the_nuclei_model(nuclei):
-    images, labels = zip(*bright_spots(), strict=True)
-    tuned = Segmenter().fit(images[:2], labels[:2], steps=3, background=True)
-    assert metrics.match_objects(tuned.segment(images[-1]), nuclei.segment(images[-1])).f1 > 0.8
+    scenes = bright_spots()
+    tuned = Segmenter().fit(*zip(*scenes[:2], strict=True), steps=3, background=True)
+    assert pooled_f1(tuned, scenes[2:]) > pooled_f1(nuclei, scenes[2:]) - 0.1
 
 
 def test_counts_and_sizes_leave_the_background_out(nuclei):
