@@ -39,7 +39,7 @@ def evaluate(
     from tqdm import tqdm
 
     from .. import metrics
-    from ..image.arrays import UNLABELLED, as_regions, choose_channels, data_and_mask
+    from ..image.arrays import UNLABELLED, as_regions, choose_channels, data_and_mask, on_background
     from ..image.files import read_image, read_labels
     from ..image.folders import pair_files
 
@@ -65,7 +65,7 @@ def evaluate(
             truth = as_regions(ids, found.shape, ignore_label, str(label_file))
             # An unlabelled 0 still counts here, or objects that flood the background would match.
             zero = (read_labels(label_file, masked=False) == 0) & background
-            objects = np.where(zero, 0, truth + (truth >= 0))
+            objects = on_background(truth, zero)
             if valid is not None:
                 truth[:, ~valid] = objects[:, ~valid] = UNLABELLED
             counts.append(metrics.match_objects(found, objects, iou, 0 if background else None))

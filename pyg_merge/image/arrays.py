@@ -165,6 +165,11 @@ def as_regions(
     return np.stack(pieces).astype(np.int32) - 1
 
 
+def on_background(regions: NDArray[np.int32], background: NDArray[np.bool_]) -> NDArray[np.int32]:
+    """The `regions` numbered from 1, with all of the `background` as one region 0."""
+    return np.where(background, 0, regions + (regions >= 0))
+
+
 def as_superpixels(
     superpixels: ArrayLike, shape: tuple[int, ...], valid: NDArray[np.bool_] | None
 ) -> torch.Tensor:

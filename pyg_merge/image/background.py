@@ -8,6 +8,7 @@ import torch
 from scipy.ndimage import maximum_filter
 
 from ..segment.model import Model
+from .arrays import on_background
 from .crops import Example, close_gaps, random_batch
 from .network_training import crop_side, train_network
 
@@ -20,7 +21,7 @@ def as_objects(example: Example, value: int) -> Example:
     """The example with one region 0 for the background, as `find_background` names it."""
     image, regions, zero, valid, _ = example
     ground: Any = zero if value == 0 else (regions < 0) & (True if valid is None else valid)
-    return Example(image, np.where(ground, 0, regions + (regions >= 0)), None, valid)
+    return Example(image, on_background(regions, ground), None, valid)
 
 
 def find_background(

@@ -47,9 +47,8 @@ def split_example(example: Example) -> tuple[Example, Example] | None:
     for image, regions, *_ in (first, second):
         if min(image.shape[1:]) < _NARROWEST or len(np.unique(regions[0])) < 2:
             return None
-    return first._replace(regions=first.regions.copy()), second._replace(
-        regions=second.regions.copy()
-    )
+    first, second = (part._replace(regions=part.regions.copy()) for part in (first, second))
+    return first, second
 
 
 def close_gaps(regions: Regions) -> Regions:

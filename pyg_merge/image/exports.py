@@ -41,10 +41,9 @@ def region_table(
 
     def mean(values: NDArray[Any]) -> NDArray[np.float64]:
         known = ~np.ma.getmaskarray(values) & np.isfinite(values := np.asarray(values))
+        total = np.bincount(segment, np.where(known, values, 0))
         with np.errstate(invalid="ignore"):
-            return (np.bincount(segment, np.where(known, values, 0)) / np.bincount(segment, known))[
-                ids
-            ]
+            return total[ids] / np.bincount(segment, known)[ids]
 
     table: dict[str, Any] = {
         "label": ids,

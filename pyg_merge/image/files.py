@@ -161,11 +161,8 @@ def _raster_ids(raster: Raster, masked: bool) -> NDArray[np.int64]:
     if raster.lossy:
         raise ValueError("its compression may be lossy, which changes labels: use a lossless PNG")
     values = raster.values
-    values = (
-        np.where(raster.missing & (np.abs(values) > 1e18), 0, values)
-        if values.dtype.kind == "f"
-        else values
-    )
+    if values.dtype.kind == "f":
+        values = np.where(raster.missing & (np.abs(values) > 1e18), 0, values)
     if raster.colour:
         ids = _pack(values[..., :3])
     else:

@@ -88,13 +88,10 @@ def _read_picture(path: Path) -> Raster:
         else:
             as_stored = picture.mode in ("1", "L", "LA", "P", "RGBA") or picture.mode[0] in "IF"
             values = np.array(picture if as_stored else picture.convert("RGB"))
-            values = (
-                values.astype(np.uint8)
-                if bits == 1
-                else values // (255 // (2**bits - 1))
-                if bits < 8
-                else values
-            )
+            if bits == 1:
+                values = values.astype(np.uint8)
+            elif bits < 8:
+                values = values // (255 // (2**bits - 1))
         values = _turn(np.atleast_3d(values), orientation)
         placement = Placement(picture.info.get("dpi"))
         return Raster(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -93,7 +92,7 @@ class Segmenter(Estimator):
 
     @working_pixels.setter
     def working_pixels(self, pixels: int | None) -> None:
-        self._trained().config = replace(self._trained().config, working_pixels=pixels)
+        self._configure(working_pixels=pixels)
 
     def fit(
         self,
@@ -214,9 +213,8 @@ class Segmenter(Estimator):
         start = None if superpixels is None else as_superpixels(superpixels, pixels.shape, valid)
         if valid is None or not valid.any():
             return model.hierarchy(describe(model, image, valid, start, block))
-        box = find_objects(valid.view(np.uint8))[
-            0
-        ]  # so that a border does not even shift the tiles
+        # Cropped to the data, so that a border does not even shift the tiles.
+        [box] = find_objects(valid.view(np.uint8))
         regions = describe(
             model, image[(..., *box)], valid[box], start if start is None else start[box], block
         )

@@ -26,12 +26,11 @@ def choose_zoom(
     together or in `_VOTES` of them, the factor is one that keeps those objects.
     """
     height, width = image.shape[1:]
-    zoom = min(
-        max(round(math.sqrt(height * width / (working_pixels or math.inf))), 1), height, width
-    )
-    for finer in (
-        factor for factor in (1, 4, 16) if factor < zoom and 8 * factor < min(height, width)
-    ):
+    nearest = round(math.sqrt(height * width / (working_pixels or math.inf)))
+    zoom = min(max(nearest, 1), height, width)
+    for finer in (1, 4, 16):
+        if finer >= zoom or 8 * finer >= min(height, width):
+            break
         crops = _places(image if finer == 1 else F.avg_pool2d(image, finer), zoom // finer)
         parts = zip(crops, np.hsplit(segment(torch.cat(crops, dim=2)), len(crops)), strict=True)
         found = [_objects(crop, labels, _SMALL * zoom / finer) for crop, labels in parts]

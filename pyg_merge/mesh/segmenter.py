@@ -1,7 +1,7 @@
 """A model that learns to divide meshes into parts."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -64,7 +64,7 @@ class MeshSegmenter(GraphSegmenter):
 
     @num_patches.setter
     def num_patches(self, count: int) -> None:
-        self._trained().config = replace(self._trained().config, num_patches=count)
+        self._configure(num_patches=count)
 
     def forward(self, graph: Data) -> Hierarchy:
         """The `hierarchy` of one mesh."""

@@ -124,10 +124,8 @@ def run_on(model: Module, data: Data) -> SparseState:
     x = features_of(data)
     extra = {} if data.edge_attr is None else {"edge_attr": data.edge_attr}
     for key in {"node_weight", "edge_weight"} & inspect.signature(model.forward).parameters.keys():
-        if isinstance(weight := getattr(data, key, None), Tensor) and weight.shape[1:] in (
-            (),
-            (1,),
-        ):
+        weight = getattr(data, key, None)
+        if isinstance(weight, Tensor) and weight.shape[1:] in ((), (1,)):
             extra[key] = weight.flatten()
     state = model(x, edges_of(data), data.batch, **extra)
     if not isinstance(state, tuple | list) or not isinstance(state[-1], MergeInfo):

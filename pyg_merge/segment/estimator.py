@@ -44,7 +44,7 @@ class Estimator(nn.Module):
 
     @threshold.setter
     def threshold(self, threshold: float) -> None:
-        self._trained().config = replace(self._trained().config, threshold=float(threshold))
+        self._configure(threshold=float(threshold))
 
     def save(self, path: str | Path) -> None:
         """Write the model as a safetensors file, atomically."""
@@ -55,6 +55,11 @@ class Estimator(nn.Module):
             name = type(self).__name__
             raise RuntimeError(f"this {name} is untrained: call fit(), or use {name}.load()")
         return self.model.eval() if self.model.scorer.training else self.model
+
+    def _configure(self, **settings: object) -> None:
+        """Change the model's settings, through the checks that a new config runs."""
+        model = self._trained()
+        model.config = replace(model.config, **settings)
 
     @contextmanager
     def _fitting(

@@ -74,17 +74,8 @@ class GraphNetwork(Module):
         for chunk in ops.chunks(graph.num_edges, 4 * NODE_CHANNELS, x.device):
             u, v = (pick(x, ends) for ends in graph.pairs[:, chunk])
             out = self.edges(torch.cat([u + v, (u - v).abs(), inputs[chunk]], dim=1))
-            parts.append(
-                torch.cat(
-                    [
-                        (
-                            out[:, :1] + inputs[chunk, -len(SMOOTHINGS) :].mean(1, keepdim=True)
-                        ).sigmoid(),
-                        out[:, 1:],
-                    ],
-                    1,
-                )
-            )
+            prior = inputs[chunk, -len(SMOOTHINGS) :].mean(1, keepdim=True)
+            parts.append(torch.cat([(out[:, :1] + prior).sigmoid(), out[:, 1:]], 1))
         node, edge = self.typical.tolist()
         units = {"unit": graph.unit / node, "edge_unit": graph.edge_unit / edge}
         return replace(graph, x=x, edge_attr=torch.cat(parts), **units)

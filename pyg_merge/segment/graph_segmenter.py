@@ -82,7 +82,6 @@ class GraphSegmenter(Estimator):
         """Read a model file."""
         segmenter = cls(device=device)
         segmenter.model = load_model(Path(path), cls._kind, new_model).to(segmenter.device)
-        segmenter._config = segmenter.model.config
         return segmenter
 
     def fit(

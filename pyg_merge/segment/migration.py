@@ -31,11 +31,10 @@ def from_mesh_weights_1(old: State, fresh: State) -> State:
     """The `state_dict` of a `MeshSegmenter` of version 0.1, as that of a `Model` like `fresh`."""
     new = fresh | _scorer(learned=True, least=1)  # it counted patches, not their area
     for name, value in old.items():
-        new[
-            name.replace("pool.scorer", "scorer.perceptron")
-            if "pool." in name
-            else f"network.{name}"
-        ] = value
+        if "pool." in name:
+            new[name.replace("pool.scorer", "scorer.perceptron")] = value
+        else:
+            new[f"network.{name}"] = value
     # The network has since gained last inputs and a first output, which these weights ignore.
     new["network.edges.0.weight"] = pad(old["edges.0.weight"], (0, len(SMOOTHINGS)))
     new["network.edges.2.weight"] = pad(old["edges.2.weight"], (0, 0, 1, 0))

@@ -10,6 +10,7 @@ from scipy.ndimage import gaussian_filter1d
 
 from ..graph.overlaps import Overlaps
 from ..graph.regions import RegionTable
+from ..metrics import Matches
 from .model import Model
 from .region_graph import Labelled, RegionGraph
 
@@ -68,13 +69,8 @@ def validate(model: Model, examples: Iterable[Labelled]) -> Validation:
         regions += _regions_that_count(truth, model.config.background)
         curves.append([_measure(truth, hierarchy.cut(t).cpu().numpy()) for t in _THRESHOLDS])
     rows = [
-        Validation(
-            t,
-            covering,
-            vi,
-            2 * matched / max(true + found, 1e-9) if model.config.background else None,
-        )
-        for t, (covering, vi, matched, true, found) in zip(
+        Validation(t, covering, vi, Matches(*counts).f1 if model.config.background else None)
+        for t, (covering, vi, *counts) in zip(
             _THRESHOLDS.tolist(), np.mean(curves, axis=0).tolist(), strict=True
         )
     ]
