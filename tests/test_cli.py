@@ -101,7 +101,7 @@ def test_a_bad_file_fails_the_batch_but_does_not_stop_it():
 
 @pytest.mark.parametrize("error", [MemoryError(), RuntimeError("can't allocate memory")])
 def test_a_lack_of_memory_does_not_stop_the_batch(monkeypatch, error):
-    monkeypatch.setattr(Segmenter, "segment", Mock(side_effect=[error, SCENES["b"][1]]))
+    monkeypatch.setattr(Segmenter, "_segment", Mock(side_effect=[error, [SCENES["b"][1]]]))
     result = run("segment images --out results", status=1)
     assert re.search("images/a.png: .*memory", result.stderr)
     assert set(contents("results")) == {"b.png"}
@@ -113,6 +113,9 @@ def test_inputs_are_never_replaced():
     assert "is an input" in result.stderr
     run("train --images images --labels labels --out images/b.png --overwrite", status=1)
     assert contents("images") == before
+    Segmenter.load().save("m")
+    train = "train --images images --labels labels --model m --out m --overwrite"
+    assert "is an input" in run(train, status=1).stderr
 
 
 @pytest.mark.parametrize("namesake", ["a.bmp", "A.png"])
@@ -184,6 +187,11 @@ def test_training_says_what_it_decided_and_keeps_the_channels():
     assert np.array_equal(
         segmenter.segment(image, 9), segmenter.segment(image[..., 1], 9, channels=[0])
     )
+    run("train --images images --labels labels --steps 2 --model b --out c --no-background")
+    assert Segmenter.load("c").channels == [1]
+    assert segmenter.fit(
+        *zip(*SCENES.values(), strict=True), steps=2, background=False
+    ).channels == [1]
 
 
 def test_evaluate_ignores_a_label_and_splits_classes():
@@ -198,7 +206,7 @@ def test_evaluate_ignores_a_label_and_splits_classes():
     ("damage", "message"),
     [
         (lambda: Path("labels/a.npy").unlink(), "a.png has no label file"),
-        (lambda: np.save("labels/a.npy", np.eye(3)), "a.npy has shape [3, 3]"),
+        (lambda: np.save("labels/a.npy", np.eye(3)), "a.npy must have the image's shape"),
         (lambda: Path("labels/a.png").touch(), "have the same name"),
     ],
 )

@@ -16,12 +16,12 @@ import torch
 from scipy.cluster.hierarchy import fcluster
 
 from benchmarks.images.bsds import folders
-from benchmarks.images.shared import Array, mean_score, read_samples, report
+from benchmarks.images.shared import Array, mean_score, pair_files, read_samples, report
 from pyg_merge import Segmenter, metrics
 from pyg_merge.graph.graph import Graph
-from pyg_merge.image.arrays import prepare
-from pyg_merge.image.folders import pair_files
-from pyg_merge.image.model import describe
+from pyg_merge.image.inputs import as_grid
+from pyg_merge.image.model import prepare
+from pyg_merge.image.tiling import describe
 from pyg_merge.segment.model import Model
 from pyg_merge.segment.region_graph import RegionGraph
 
@@ -85,7 +85,7 @@ def main(argv: list[str] | None = None) -> None:
 
     samples = read_samples(pair_files(*folders(args.data, "val")))
     model = Segmenter.load(args.model).model
-    regions = (describe(model, *prepare(image, 3, True, None)) for image, _ in samples)
+    regions = (describe(model, prepare(model, as_grid(None, image))) for image, _ in samples)
     graphs, _, fragments, _ = zip(*regions, strict=True)
     fragments = [labels - 1 for labels in fragments]
     boundary = copy.deepcopy(model)

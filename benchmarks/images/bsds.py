@@ -11,9 +11,16 @@ from pathlib import Path
 
 from skimage.segmentation import felzenszwalb, slic
 
-from benchmarks.images.shared import Sample, mean_count, mean_score, read_samples, report, trained
+from benchmarks.images.shared import (
+    Sample,
+    mean_count,
+    mean_score,
+    pair_files,
+    read_samples,
+    report,
+    trained,
+)
 from pyg_merge import Segmenter, metrics
-from pyg_merge.image.folders import pair_files
 
 Setting = tuple[float, float, int]
 """felzenszwalb's scale, sigma and min_size."""

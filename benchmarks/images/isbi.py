@@ -12,9 +12,8 @@ from pathlib import Path
 from scipy import ndimage
 from skimage.segmentation import watershed
 
-from benchmarks.images.shared import Array, mean_score, read_samples, report, trained
+from benchmarks.images.shared import Array, mean_score, pair_files, read_samples, report, trained
 from pyg_merge import metrics
-from pyg_merge.image.folders import pair_files
 
 MEMBRANE = 0
 

@@ -21,9 +21,8 @@ from skimage.feature import peak_local_max
 from skimage.filters import threshold_otsu
 from skimage.segmentation import watershed
 
-from benchmarks.images.shared import Array, Sample, trained
+from benchmarks.images.shared import Array, Sample, pair_files, read_pair, trained
 from pyg_merge import Segmenter, metrics
-from pyg_merge.image.folders import pair_files, read_pair
 
 PARTS = ["baseline", "general", "trained", "mosaic", "ten", "ten-afresh"]
 

@@ -11,7 +11,7 @@ from skimage import data
 from skimage.segmentation import felzenszwalb
 
 from pyg_merge import Segmenter
-from pyg_merge.image.files import draw_boundaries
+from pyg_merge.image.overlay import draw_boundaries
 
 
 def main(argv: list[str] | None = None) -> None:

@@ -11,9 +11,8 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.images.bsds import folders
-from benchmarks.images.shared import Array, read_samples, report
+from benchmarks.images.shared import Array, pair_files, read_samples, report
 from pyg_merge import Segmenter
-from pyg_merge.image.folders import pair_files
 
 
 def saturated(image: Array) -> Array:

@@ -11,16 +11,28 @@ from numpy.typing import NDArray
 from pyg_merge import Segmenter, metrics
 from pyg_merge.cli import app
 from pyg_merge.image.arrays import as_regions
-from pyg_merge.image.folders import read_pair
+from pyg_merge.image.files import read_image, read_labels
+from pyg_merge.image.folders import label_files, list_files
 
 Array = NDArray[Any]
 Sample = tuple[Array, Array]
 """An image [H, W, C] and its regions [annotators, H, W]."""
 
 
+def pair_files(images: Path, labels: Path) -> list[tuple[Path, Path]]:
+    files = list_files(images)
+    return [
+        (Path(x.path), Path(y.path)) for x, y in zip(files, label_files(files, labels), strict=True)
+    ]
+
+
+def read_pair(image: Path, labels: Path) -> tuple[Array, Array]:
+    return read_image(image), read_labels(labels)
+
+
 def read_samples(pairs: Iterable[tuple[Path, Path]], ignore: int | None = None) -> list[Sample]:
     samples = (read_pair(*pair) for pair in pairs)
-    return [(image, as_regions(ids, image.shape, ignore, "labels")) for image, ids in samples]
+    return [(image, as_regions(ids, image.shape[:2], ignore, "labels")) for image, ids in samples]
 
 
 def trained(images: Path, labels: Path, out: Path, *options: str) -> Segmenter:

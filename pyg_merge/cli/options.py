@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -17,11 +16,33 @@ if TYPE_CHECKING:
 _FAILURES = (OSError, ValueError, MemoryError, RuntimeError)
 
 
-def folder_option(description: str) -> typer.models.OptionInfo:
-    return Option(exists=True, file_okay=False, metavar="DIR", help=description)
+def files_option(description: str) -> typer.models.OptionInfo:
+    return Option(metavar="PATH", help=description)
 
 
-Labels = Annotated[Path, folder_option("Label files, named as the images are.")]
+Labels = Annotated[str, files_option("A label file, or a folder of them named as the images are.")]
+Axes = Annotated[
+    str | None,
+    Option(metavar="ZYX", help="The image's axes, from T, Z, Y, X and C, if it does not say."),
+]
+Spacing = Annotated[
+    str | None, Option(metavar="4,1,1", help="A voxel's size along each axis. Default: the file's.")
+]
+Mask = Annotated[str | None, files_option("Segment only where this is not 0.")]
+Superpixels = Annotated[
+    str | None, files_option("Segments to start from, in place of a watershed.")
+]
+Boundaries = Annotated[
+    str | None, files_option("Boundary maps or affinities, in place of the network.")
+]
+Offsets = Annotated[
+    str | None,
+    Option(metavar="-1,0;0,-1", help="The step of each affinity. Default: -1 on each axis."),
+]
+Invert = Annotated[
+    bool | None,
+    Option(help="Whether the maps are low on boundaries. Default: as in training, or not."),
+]
 ModelFile = Annotated[
     str | None,
     Option(metavar="FILE", help="A trained model, or a built-in one: default or nuclei."),
@@ -44,12 +65,6 @@ FullResolution = Annotated[
 Device = Annotated[str, Option(help="A PyTorch device, such as cuda.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace existing files, but never inputs.")]
 Quiet = Annotated[bool, Option("--quiet", help="Show no progress bars.")]
-
-
-def parse_channels(text: str | None) -> list[int] | None:
-    if text is not None and not all(part.strip().isdecimal() for part in text.split(",")):
-        raise typer.BadParameter(f"--channels takes numbers such as 0 or 0,2, not {text!r}")
-    return None if text is None else [int(part) for part in text.split(",")]
 
 
 def load_segmenter(
@@ -80,7 +95,7 @@ def fatal_errors() -> Iterator[None]:
 
 
 @contextmanager
-def file_errors(path: Path, failures: list[Path]) -> Iterator[None]:
+def file_errors(path: object, failures: list[object]) -> Iterator[None]:
     """Report a failure with one file, and let the batch go on."""
     from tqdm import tqdm
 

@@ -1,6 +1,5 @@
 """`pyg-merge segment`."""
 
-import json
 from enum import Enum
 from pathlib import Path
 from typing import Annotated
@@ -9,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from . import options
+from .grids import GridOptions
 from .options import fatal_errors, file_errors, load_segmenter
 
 
@@ -16,19 +16,30 @@ class Format(str, Enum):
     png = "png"
     tif = "tif"
     npy = "npy"
+    h5 = "h5"
+    zarr = "zarr"
 
 
 def segment(
-    images: Annotated[list[Path], Argument(help="Images, or folders of them.")],
     out: Annotated[Path, Option(file_okay=False, metavar="DIR", help="Where to write results.")],
+    images: Annotated[
+        list[str] | None, Argument(help="Images, volumes, or folders of them.", show_default=False)
+    ] = None,
     model: options.ModelFile = None,
     segments: options.Segments = None,
     threshold: options.Threshold = None,
     min_size: options.MinSize = 1,
     channels: options.Channels = None,
+    axes: options.Axes = None,
+    spacing: options.Spacing = None,
+    mask: options.Mask = None,
+    superpixels: options.Superpixels = None,
+    boundaries: options.Boundaries = None,
+    offsets: options.Offsets = None,
+    invert: options.Invert = None,
     kind: Annotated[
         Format | None,
-        Option("--format", help="Default: tif if the image has a pixel size or a map, else png."),
+        Option("--format", help="Default: the input's, or png for a picture with no pixel size."),
     ] = None,
     overlay: Annotated[
         bool, Option("--overlay", help="Also draw the outlines, in <stem>.overlay.png.")
@@ -40,47 +51,44 @@ def segment(
     graph: Annotated[
         bool, Option("--graph", help="Also save their adjacency as a PyG Data, in <stem>.pt.")
     ] = False,
+    save_boundaries: Annotated[
+        bool, Option("--save-boundaries", help="Also write <stem>.boundaries.<format>.")
+    ] = False,
     full_resolution: options.FullResolution = False,
     device: options.Device = "cpu",
     overwrite: options.Overwrite = False,
     quiet: options.Quiet = False,
 ) -> None:
-    """Segment images. Each gives <stem>.<format>, numbered from 1. 0 is background or no data."""
-    chosen = options.parse_channels(channels)
+    """Segment each input into <stem>.<format>, numbered from 1. 0 is background or no data."""
+    inputs = GridOptions(boundaries, superpixels, mask, channels, axes, spacing, offsets, invert)
+    if not images and boundaries is None:
+        raise typer.BadParameter("give images, or --boundaries")
 
     from tqdm import tqdm
 
-    from ..image import exports, files
-    from ..image.arrays import choose_channels
     from ..image.folders import Destinations, list_files
+    from ..image.sources import Location
+    from .results import Wanted, grid_results
 
-    failures: list[Path] = []
+    failures: list[object] = []
     sources = []
-    for path in images:
-        with file_errors(path, failures):
-            sources += list_files(path) if path.is_dir() else [path]
+    for name in images or ():
+        with file_errors(name, failures):
+            sources += list_files(name)
     with fatal_errors():
         segmenter = load_segmenter(model, device, full_resolution, segments, threshold)
-        destinations = Destinations([*sources, Path(model)] if model else sources, overwrite)
-    extras = {files.OVERLAY_SUFFIX: overlay, ".csv": table, ".geojson": outlines, ".pt": graph}
-    for source in tqdm(dict.fromkeys(sources), "Segmenting", disable=quiet):
-        with file_errors(source, failures):
-            image, placement = files.read_placed_image(source)
-            own = kind.value if kind else "tif" if placement.needs_tiff else "png"
-            suffixes = [f".{own}", *(suffix for suffix, wanted in extras.items() if wanted)]
-            targets = {suffix: out / f"{source.stem}{suffix}" for suffix in suffixes}
+        cases = inputs.cases(list(dict.fromkeys(sources)) if images else None)
+        files = [file for case in cases for file in case.all_files()]
+        destinations = Destinations([*files, Location.of(model)] if model else files, overwrite)
+    extras = overlay, table, outlines, graph, save_boundaries
+    wanted = Wanted(segments, threshold, min_size, kind and kind.value, *extras)
+    for case in tqdm(cases, "Segmenting", disable=quiet):
+        with file_errors(case.lead, failures):
+            grid, placement = inputs.open(case, segmenter.config)
+            own = wanted.format_for(case.lead, grid, placement)
+            targets = {suffix: out / f"{case.lead.stem}{suffix}" for suffix in wanted.suffixes(own)}
             for target in targets.values():
-                destinations.claim(target, source)
-            labels = segmenter.segment(image, segments, threshold, min_size, channels=chosen)
-            results = [files.encode_labels(labels, own, placement)]
-            if overlay:
-                shown = choose_channels(image, chosen or segmenter.channels)
-                results.append(files.encode_picture(files.draw_boundaries(shown, labels)))
-            if table:
-                results.append(exports.encode_table(exports.region_table(labels, image, placement)))
-            if outlines:
-                results.append(json.dumps(exports.outlines(labels, placement)).encode())
-            if graph:
-                results.append(exports.encode_graph(exports.adjacency_graph(labels, image)))
+                destinations.claim(target, case.lead)
+            results = grid_results(segmenter, grid, placement, wanted, own)
             destinations.write(dict(zip(targets.values(), results, strict=True)))
     raise typer.Exit(1 if failures else 0)

@@ -7,7 +7,8 @@ import typer
 from typer import Option
 
 from . import options
-from .options import fatal_errors, folder_option
+from .grids import GridOptions
+from .options import fatal_errors, files_option
 
 _DECISIONS = {
     True: "It finds objects, and writes the background as 0. --no-background turns that off.",
@@ -16,13 +17,20 @@ _DECISIONS = {
 
 
 def train(
-    images: Annotated[Path, folder_option("The training images.")],
     labels: options.Labels,
     out: Annotated[Path, Option(dir_okay=False, help="The model file to write.")],
+    images: Annotated[str | None, files_option("An image or volume, or a folder of them.")] = None,
     background: Annotated[
         bool | None, Option(help="Whether label 0 is a background. Default: held-out images tell.")
     ] = None,
     channels: options.Channels = None,
+    axes: options.Axes = None,
+    spacing: options.Spacing = None,
+    mask: options.Mask = None,
+    superpixels: options.Superpixels = None,
+    boundaries: options.Boundaries = None,
+    offsets: options.Offsets = None,
+    invert: options.Invert = None,
     ignore_label: options.IgnoreLabel = None,
     model: Annotated[
         str | None, Option(metavar="FILE", help="A model to start from, such as nuclei.")
@@ -41,37 +49,38 @@ def train(
     """Train a model. If it is interrupted, the file holds the best one so far."""
     if model and backbone:
         raise typer.BadParameter("give --model or --backbone, not both")
-    chosen = options.parse_channels(channels)
+    inputs = GridOptions(boundaries, superpixels, mask, channels, axes, spacing, offsets, invert)
+    if images is None and boundaries is None:
+        raise typer.BadParameter("give --images, or --boundaries")
 
     from tqdm import tqdm
 
-    from ..image.folders import Destinations, pair_files, read_pair
+    from ..image.folders import Destinations, list_files
     from ..image.segmenter import Segmenter
+    from ..image.sources import Location
 
     with fatal_errors():
-        pairs = pair_files(images, labels)
-        destinations = Destinations((path for pair in pairs for path in pair), overwrite)
-        destinations.claim(out, images)
+        cases = inputs.cases(None if images is None else list_files(images), labels)
+        files = [file for case in cases for file in case.all_files()]
+        destinations = Destinations([*files, Location.of(model)] if model else files, overwrite)
+        destinations.claim(out, cases[0].lead)
         destinations.check_free(out)
         segmenter = Segmenter.load(model, device=device) if model else Segmenter(backbone, device)
-        examples = [read_pair(*pair) for pair in tqdm(pairs, "Reading", disable=quiet)]
+        if model and channels is None:
+            inputs.arguments["channels"] = segmenter.channels
+        grids, truths = zip(
+            *(inputs.read(case, None) for case in tqdm(cases, "Reading", disable=quiet)),
+            strict=True,
+        )
         out.parent.mkdir(parents=True, exist_ok=True)
         try:
-            segmenter.fit(
-                (image for image, _ in examples),
-                (truth for _, truth in examples),
-                background=background,
-                channels=chosen,
-                ignore_label=ignore_label,
-                steps=steps,
-                seed=seed,
-                checkpoint=out,
-                progress=not quiet,
-            )
+            settings = ignore_label, background, steps, seed, False, out, not quiet
+            segmenter._fit(list(grids), list(truths), *settings)
         finally:
             if segmenter.validation is not None:
                 threshold, covering, vi, f1 = segmenter.validation
                 scores = f"covering {covering:.3f} and VI {vi:.2f}"
                 scores = scores if f1 is None else f"F1 {f1:.3f}, {scores}"
                 typer.echo(f"Saved {out}: threshold {threshold:.2f}, held-out {scores}")
-                typer.echo(_DECISIONS[segmenter.background])
+                if boundaries is None:
+                    typer.echo(_DECISIONS[segmenter.background])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -58,18 +59,15 @@ class Hierarchy:
     _bound: tuple[float, Tensor] | None = field(default=None, repr=False)
 
     @classmethod
-    def build(cls, graph: Graph, rule: Rule, thresholds: list[float], *fields: Any) -> Hierarchy:
+    def build(
+        cls, graph: Graph, rule: Rule, thresholds: list[float], *fields: Any, settle: bool = False
+    ) -> Hierarchy:
         """Run `rule` to the end at its own thresholds, and then at ever lower ones.
 
-        `fields` are `size`, `batch`, `leaves` and `threshold`.
+        `fields` are `size`, `batch`, `leaves` and `threshold`. `settle` is as in `runs_of`.
         """
-        if thresholds != sorted(thresholds, reverse=True):
-            raise ValueError("for a hierarchy, `threshold` must not rise from round to round")
-        input_edge = torch.arange(graph.num_edges, device=graph.x.device)
-        merged, steps = run_rounds(rule, replace(graph, input_edge=input_edge), thresholds, None)
-        descent = [*np.arange(thresholds[-1] - _DESCENT, 0, -_DESCENT).tolist(), ANY_SCORE]
-        steps += run_rounds(rule, merged, descent, None)[1]
-        edges, scores = _merges(steps)
+        steps = run_to_end(graph, rule, runs_of(thresholds, settle))
+        edges, scores = merges_of(steps)
         order = ops.ranking(scores)
         pairs = torch.stack([pick(ends, pick(edges, order)) for ends in graph.pairs])
         (size, batch, leaves, threshold), bound = fields, None
@@ -98,7 +96,7 @@ class Hierarchy:
         if not isinstance(self.leaves, np.ndarray):
             return cluster if self.leaves is None else pick(cluster, self.leaves)
         table = torch.nn.functional.pad(cluster + 1, (1, 0)).int().cpu()
-        labels = table.index_select(0, torch.from_numpy(self.leaves).flatten())
+        labels = pick(table, torch.from_numpy(self.leaves).flatten())
         return labels.view(self.leaves.shape).numpy()
 
     def max_segments(self, min_size: float | None = None) -> int:
@@ -218,13 +216,38 @@ def _small_joins(forest: Tensor, across: Tensor, counts: Tensor, least: int, mos
     return edges[:, ops.spanning_forest(ends, usable[best[best < len(usable)]], size, most)]
 
 
-def _merges(steps: list[Step]) -> tuple[Tensor, Tensor]:
+def runs_of(thresholds: Sequence[float], settle: bool) -> list[list[float]]:
+    """The thresholds of the rounds, in runs whose last one repeats until nothing merges.
+
+    With `settle` that goes for each of `thresholds`, so that no merge is overtaken by a worse one.
+
+    >>> runs_of([0.6, 0.05], False), runs_of([0.6, 0.05], True)
+    ([[0.6, 0.05], [-1.0]], [[0.6], [0.05], [-1.0]])
+    """
+    if list(thresholds) != sorted(thresholds, reverse=True):
+        raise ValueError("for a hierarchy, `threshold` must not rise from round to round")
+    descent = [*np.arange(thresholds[-1] - _DESCENT, 0, -_DESCENT).tolist(), ANY_SCORE]
+    return [*([[t] for t in thresholds] if settle else [list(thresholds)]), descent]
+
+
+def run_to_end(graph: Graph, rule: Rule, runs: Sequence[Sequence[float]]) -> list[Step]:
+    """The steps of all the runs, which note an edge of `graph` behind each pair."""
+    graph = replace(graph, input_edge=torch.arange(graph.num_edges, device=graph.x.device))
+    steps: list[Step] = []
+    for thresholds in runs:
+        graph, more = run_rounds(rule, graph, thresholds, None)
+        steps += more
+    return steps
+
+
+def merges_of(steps: list[Step], weakest: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """The input edge behind every merge, in turn, and its score after lowering.
 
     If 0-1 merges at 0.6, and then {0, 1}-2 at 0.9, the second is lowered to 0.6. A cluster's lowest
-    score so far is kept under its first input node, here 0, which outlasts any renumbering.
+    score so far is kept under its first input node, here 0, which outlasts any renumbering. If
+    the input nodes are clusters already, `weakest` holds theirs, and is changed.
     """
-    edges, scores, weakest = [], [], None
+    edges, scores = [], []
     cluster = steps[0].partition.cluster
     nodes = torch.arange(len(cluster), device=cluster.device)
     for step, first_node in with_first_nodes(steps, nodes):

@@ -1,7 +1,7 @@
 """Random training crops, and the targets that the network learns from them."""
 
 import math
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,13 +11,12 @@ from skimage.measure import label
 from torch import Tensor
 from torch.nn import functional as F
 
-from .network import OFFSET_UNIT, REACHES
+from .network import OFFSET_UNIT, REACHES, SLAB
 
 Regions = NDArray[np.int32]
 
 _GAP = 8  # unlabelled lines up to twice this wide are taken for boundaries
 _PAIRS = 1500
-_NARROWEST = 40
 
 
 class Example(NamedTuple):
@@ -25,30 +24,15 @@ class Example(NamedTuple):
 
     image: Tensor
     regions: Regions
-    zero: NDArray[np.bool_] | None = None
-    """Where the label was 0."""
-    valid: NDArray[np.bool_] | None = None
-    """[H, W]: the pixels that are data, if not all are."""
+    stretch: tuple[int, ...] | None = None
+    """For a slice of a volume, its pixels' height and width. Its image then ends in a `SLAB`."""
     sights: NDArray[np.int64] | None = None
     """[places, 2], near which most crops are taken."""
 
-    def window(self, *place: slice) -> "Example":
-        parts: Any = [x if x is None else x[(..., *place)] for x in cast(Any, self)]
-        return Example(*parts)
-
-
-def split_example(example: Example) -> tuple[Example, Example] | None:
-    """Cut a fifth of the labelled pixels off the longer side, if both parts show a boundary."""
-    axis = 1 + int(np.argmax(example.image.shape[1:]))
-    labelled = (example.regions >= 0).sum(axis=(0, 3 - axis)).cumsum()
-    cut = int(np.searchsorted(labelled, 0.8 * labelled[-1]))
-    whole = [slice(None)] * (2 - axis)
-    first, second = (example.window(part, *whole) for part in (slice(cut), slice(cut, None)))
-    for image, regions, *_ in (first, second):
-        if min(image.shape[1:]) < _NARROWEST or len(np.unique(regions[0])) < 2:
-            return None
-    first, second = (part._replace(regions=part.regions.copy()) for part in (first, second))
-    return first, second
+    @property
+    def size(self) -> NDArray[np.int64]:
+        """The height and the width, in square pixels."""
+        return np.multiply(self.image.shape[1:], self.stretch or 1)
 
 
 def close_gaps(regions: Regions) -> Regions:
@@ -92,18 +76,21 @@ def random_view(
 
     `objects` on a background lie any way up, and how many there are changes an image's scale.
     """
-    channels, *size = example.image.shape
+    planes, *size = example.image.shape
+    is_slice = example.stretch is not None
+    channels, upright = planes - SLAB * is_slice, not (objects or is_slice)
     turn = np.diag(rng.choice([-1.0, 1.0], 2, p=[0.5, 0.5]))
     # Most pictures have an up and a down, which is worth learning.
-    if rng.random() > (0.5 if objects else 0.75):
+    if rng.random() > (0.75 if upright else 0.5):
         turn = turn[::-1]
-    elif not objects:
+    elif upright:
         turn[0, 0] = 1
     if rng.random() < 0.75:  # the others keep the sharpness of images that were never resampled
         angle = rng.normal(0, 0.15)
         cos, sin = math.cos(angle), math.sin(angle)
-        scale = np.exp(rng.uniform(-0.4, 0.4) + 0.1 * (not objects) + rng.uniform(-0.1, 0.1, 2))
+        scale = np.exp(rng.uniform(-0.4, 0.4) + 0.1 * upright + rng.uniform(-0.1, 0.1, 2))
         turn = np.array([[cos, -sin], [sin, cos]]) @ turn * scale
+    turn = turn / np.reshape(example.stretch or (1, 1), (2, 1))
     margin = np.minimum(np.abs(turn) @ shape / 2, np.divide(size, 2))
     centre = rng.uniform(margin / 2, size - margin / 2)
     if example.sights is not None and len(example.sights) and rng.random() < 0.8:
@@ -125,8 +112,11 @@ def random_view(
     gain, offset = rng.lognormal(0, 0.2), rng.normal(0, 0.2)
     if rng.random() < (0.5 if objects else 0.1):
         gain, offset = np.exp(rng.uniform(-2, 0.7)), rng.normal(0, 0.8)
+    image, slab = image.tensor_split([channels])
     image = torch.tensordot(torch.from_numpy(gain * mixing).float(), image, 1) + offset
-    return Example(image, regions)
+    if is_slice:
+        image = torch.cat([image, gain * (slab.flip(0) if rng.random() < 0.5 else slab)])
+    return Example(image, regions, (1, 1) if is_slice else None)
 
 
 def _exchange(one: Example, other: Example, rng: np.random.Generator) -> list[Example]:
@@ -135,7 +125,7 @@ def _exchange(one: Example, other: Example, rng: np.random.Generator) -> list[Ex
     side = (rows if rng.random() < 0.5 else columns) < rng.uniform(0.2, 0.8) * one.image.size(1)
     first, second = one.regions[:1], other.regions[:1]
     second = np.where(second > 0, second + max(first.max(), 0), second)
-    shifted = other.image + rng.normal(0, 2) * (rng.random() < 0.5)
+    shifted = other.image + rng.normal(0, 2) * (rng.random() < 0.5 and other.stretch is None)
     return [
         Example(one.image.where(torch.from_numpy(mask), shifted), np.where(mask, first, second))
         for mask in (side, ~side)

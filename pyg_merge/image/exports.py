@@ -12,59 +12,60 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
-from scipy.ndimage import find_objects
 from torch_geometric.data import Data
 from torch_geometric.utils import to_undirected
 
-from .arrays import as_image
+from .arrays import as_array
+from .boxes import cells, whole
+from .extras import import_extra
 from .files import encode_labels
 from .placement import Placement
+from .tables import Table, Tally
 
 
 def region_table(
-    labels: NDArray[np.integer], image: ArrayLike, placement: Placement | None = None
-) -> dict[str, NDArray[Any]]:
-    """Columns with a row per segment: its id, area, centre, box and mean of each channel.
+    labels: NDArray[np.integer], image: ArrayLike | None, placement: Placement | None = None
+) -> Table:
+    """Columns with a row per segment: its id, area or volume, centre, box and mean of each channel.
 
-    With the `placement` of `files.read_placed_image`, it has areas and centres in those units too.
+    With the `placement` of `files.read_placed_image`, it has sizes and centres in those units too.
 
     >>> table = region_table(np.array([[0, 1, 1, 2]]), np.array([[0, 4, 8, 9]]))
     >>> table["area"].tolist(), table["x"].tolist(), table["mean_0"].tolist()
     ([2, 1], [2.0, 3.5], [6.0, 9.0])
     """
-    pixels, place = as_image(image), np.flatnonzero(labels)
-    if labels.shape != pixels.shape[:2]:
-        raise ValueError(f"`labels` must have shape {list(pixels.shape[:2])}, as the image has")
-    segment = labels.ravel()[place]
-    ids = np.flatnonzero(area := np.bincount(segment))
-    rows, columns = np.divmod(place, labels.shape[1])
+    pixels = None if image is None else as_array(image)
+    if pixels is not None:
+        if labels.shape not in (pixels.shape, pixels.shape[:-1]):
+            raise ValueError(f"`labels` must have the image's shape, {list(pixels.shape)}")
+        pixels = pixels.reshape(*labels.shape, -1)
+    boxes = cells(whole(labels.shape), 2048 if labels.ndim == 2 else 160)
+    parts = [Tally.of(labels[box], None if pixels is None else pixels[box], box) for box in boxes]
+    return placed_table(Tally.combine(parts), placement)
 
-    def mean(values: NDArray[Any]) -> NDArray[np.float64]:
-        known = ~np.ma.getmaskarray(values) & np.isfinite(values := np.asarray(values))
-        total = np.bincount(segment, np.where(known, values, 0))
-        with np.errstate(invalid="ignore"):
-            return total[ids] / np.bincount(segment, known)[ids]
 
-    table: dict[str, Any] = {
-        "label": ids,
-        "area": area[ids],
-        "x": mean(columns) + 0.5,
-        "y": mean(rows) + 0.5,
-    }
-    boxes = [(x.start, y.start, x.stop, y.stop) for y, x in filter(None, find_objects(labels))]
-    table |= zip(
-        ("left", "top", "right", "bottom"), np.array(boxes, int).reshape(-1, 4).T, strict=True
-    )
-    if placement and placement.geo_tags:
+def placed_table(tally: Tally, placement: Placement | None) -> Table:
+    (table, means), axes = tally.columns(), "XYZ"[: tally.start.shape[1]]
+    size = "area" if len(axes) == 2 else "volume"
+    if placement and placement.geo_tags and len(axes) == 2:
         transform = _georeference(placement)[0]
-        table["map_x"], table["map_y"] = transform * (table["x"], table["y"])
+        places = np.stack([table["x"], table["y"], np.ones(len(table["x"]))])
+        table["map_x"], table["map_y"], _ = np.reshape(tuple(transform), (3, 3)) @ places
         table["map_area"] = table["area"] * abs(transform.determinant)
-    elif placement and placement.pixel_size:
-        width, height, unit = placement.pixel_size
-        unit = "".join(filter(str.isalpha, unit.replace("µ", "u").replace("micron", "um")))
-        table[f"x_{unit}"], table[f"y_{unit}"] = table["x"] * width, table["y"] * height
-        table[f"area_{unit}2"] = table["area"] * width * height
-    return table | {f"mean_{k}": mean(pixels[rows, columns, k]) for k in range(pixels.shape[2])}
+    elif placement and (spacing := placement.spacing(axes)):
+        unit = (placement.voxel[1] or "").replace("µ", "u").replace("pixel", "scaled")
+        unit = "".join(filter(str.isalpha, unit))
+        table |= {f"{a}_{unit}": table[a] * n for a, n in zip(axes.lower(), spacing, strict=True)}
+        table[f"{size}_{unit}{len(axes)}"] = table[size] * np.prod(spacing)
+    return table | means
+
+
+def join_times(tables: list[Table]) -> Table:
+    """The tables of several time points as one, whose first column says which."""
+    if len(tables) == 1:
+        return tables[0]
+    times = np.arange(len(tables)).repeat([len(table["label"]) for table in tables])
+    return {"t": times} | {key: np.concatenate([x[key] for x in tables]) for key in tables[0]}
 
 
 def outlines(labels: NDArray[np.integer], placement: Placement | None = None) -> dict[str, Any]:
@@ -72,6 +73,8 @@ def outlines(labels: NDArray[np.integer], placement: Placement | None = None) ->
 
     Coordinates are in pixels, or those of the map if `placement` is a GeoTIFF's.
     """
+    if labels.ndim != 2:
+        raise ValueError("outlines are for images, not for volumes")
     collection: dict[str, Any] = {"type": "FeatureCollection"}
     rasterio, options = _rasterio(), {}
     if placement and placement.geo_tags:
@@ -96,7 +99,7 @@ def outlines(labels: NDArray[np.integer], placement: Placement | None = None) ->
     return collection
 
 
-def adjacency_graph(labels: NDArray[np.integer], image: ArrayLike) -> Data:
+def adjacency_graph(labels: NDArray[np.integer], image: ArrayLike | None) -> Data:
     """A node for each segment, in order of id, and an edge each way between those that touch.
 
     Nodes have their `label`, their mean channels in `x`, their centre in `pos` and their area in
@@ -107,18 +110,21 @@ def adjacency_graph(labels: NDArray[np.integer], image: ArrayLike) -> Data:
     """
     table = {key: torch.from_numpy(column) for key, column in region_table(labels, image).items()}
     ends = []
-    for one, other in ((labels[1:], labels[:-1]), (labels[:, 1:], labels[:, :-1])):
+    for turned in (np.moveaxis(labels, axis, 0) for axis in range(labels.ndim)):
+        one, other = turned[1:], turned[:-1]
         meet = (one != other) & (one > 0) & (other > 0)
         ends.append(np.searchsorted(table["label"].numpy(), [one[meet], other[meet]]))
     contacts = torch.from_numpy(np.hstack(ends))
     edge_index, length = to_undirected(contacts, torch.ones(contacts.size(1)), len(table["label"]))
-    x = torch.stack([column for key, column in table.items() if key.startswith("mean_")], dim=1)
-    pos = torch.stack([table["x"], table["y"]], dim=1)
-    rest = {"edge_weight": length, "node_weight": table["area"], "label": table["label"]}
-    return Data(x.float(), edge_index, pos=pos.float(), **rest)
+    means = [column for key, column in table.items() if key.startswith("mean_")]
+    pos = torch.stack([table[axis] for axis in "xyz"[: labels.ndim]], dim=1)
+    size = table["area" if labels.ndim == 2 else "volume"]
+    rest = {"edge_weight": length, "node_weight": size, "label": table["label"]}
+    x = torch.stack(means, dim=1).float() if means else None
+    return Data(x, edge_index, pos=pos.float(), **rest)
 
 
-def encode_table(table: dict[str, NDArray[Any]]) -> bytes:
+def encode_table(table: Table) -> bytes:
     """As the contents of a CSV file."""
     rows = zip(*(column.tolist() for column in table.values()), strict=True)
     csv.writer(text := io.StringIO()).writerows([table, *rows])
@@ -133,15 +139,12 @@ def encode_graph(graph: Data) -> bytes:
 def _georeference(placement: Placement) -> tuple[Any, Any]:
     """The transform from pixels to the map, and the map's coordinate system, as GDAL reads them."""
     rasterio, contents = _rasterio(), encode_labels(np.zeros((1, 1), np.int32), "tif", placement)
+    assert isinstance(contents, bytes)
     with rasterio.open(io.BytesIO(contents)) as file:
         points, crs = file.gcps
         return (rasterio.transform.from_gcps(points), crs) if points else (file.transform, file.crs)
 
 
 def _rasterio() -> Any:
-    try:
-        import rasterio.features
-    except ModuleNotFoundError as error:
-        message = "outlines and map coordinates need rasterio: pip install 'pyg-merge[outlines]'"
-        raise ValueError(message) from error
-    return rasterio
+    import_extra("rasterio.features", "outlines")
+    return import_extra("rasterio", "outlines")

@@ -2,28 +2,37 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from ..segment.atomic import write_atomically
-from .files import IMAGE_SUFFIXES, LABEL_SUFFIXES, OVERLAY_SUFFIX, read_image, read_labels
+from ..segment.atomic import Contents, holds, write_atomically
+from .containers import is_zarr
+from .files import IMAGE_SUFFIXES, LABEL_SUFFIXES, OVERLAY_SUFFIX
+from .sources import Location
 
 
-def list_files(folder: Path, suffixes: Sequence[str] = IMAGE_SUFFIXES) -> list[Path]:
-    """The files with these suffixes, in order of name. Hidden files and overlays are left out."""
-    files = sorted(
-        path
-        for path in folder.iterdir()
+def list_files(name: str | Path, suffixes: Sequence[str] = IMAGE_SUFFIXES) -> list[Location]:
+    """One file, or a folder's files with these suffixes, in order of name.
+
+    Hidden files and overlays are left out. An array's name applies to each file.
+    """
+    folder, key = location = Location.of(name)
+    if not _is_folder(location):
+        return [location]
+    files = [
+        Location(path, key)
+        for path in sorted(Path(folder).iterdir())
         if path.suffix.lower() in suffixes
-        and not (path.name.startswith(".") or path.name.endswith(OVERLAY_SUFFIX) or path.is_dir())
-    )
+        and not (path.name.startswith(".") or path.name.endswith(OVERLAY_SUFFIX))
+        and not _is_folder(Location(path))
+    ]
     if not files:
         raise ValueError(f"{folder} has no files that end in {', '.join(suffixes)}")
     return files
+
+
+def _is_folder(location: Location) -> bool:
+    return location.kind != "zarr" and Path(location.path).is_dir()
 
 
 def _fold(name: str) -> str:
@@ -31,38 +40,39 @@ def _fold(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def _group_by_stem(paths: Iterable[Path]) -> dict[str, list[Path]]:
-    groups = defaultdict(list)
-    for path in paths:
-        groups[_fold(path.stem).removesuffix(".ome")].append(path)
-    return groups
+def _stem(location: Location) -> str:
+    return _fold(location.stem).removesuffix(".ome")
 
 
-def pair_files(images: Path, labels: Path) -> list[tuple[Path, Path]]:
-    """Each image in one folder, with the label file of the same stem in another."""
-    label_files = _group_by_stem(list_files(labels, LABEL_SUFFIXES))
-    pairs = []
-    for stem, namesakes in _group_by_stem(list_files(images)).items():
-        if stem not in label_files:
-            raise ValueError(f"{namesakes[0]} has no label file of the same name in {labels}")
-        for files in (namesakes, label_files[stem]):
-            if len(files) > 1:
-                raise ValueError(f"{files[0]} and {files[1]} have the same name: keep one of them")
-        if namesakes[0].samefile(label_files[stem][0]):
-            raise ValueError(f"{namesakes[0]} cannot be its own labels: use two folders")
-        pairs.append((namesakes[0], label_files[stem][0]))
-    return pairs
+def partners(
+    files: Sequence[Location], name: str | Path, role: str, suffixes: Sequence[str] = LABEL_SUFFIXES
+) -> list[Location]:
+    """For each file, that of the same stem in a folder. A lone file may have any name."""
+    found = list_files(name, suffixes)
+    if not _is_folder(Location.of(name)) and (len(files) == 1 or role == "mask"):
+        return found * len(files)
+    groups, namesakes = defaultdict(list), defaultdict(list)
+    for location in found:
+        groups[_stem(location)].append(location)
+    for file in files:
+        namesakes[_stem(file)].append(file)
+        if _stem(file) not in groups:
+            raise ValueError(f"{file} has no {role} file of the same name in {name}")
+        for same in (namesakes[_stem(file)], groups[_stem(file)]):
+            if len(same) > 1:
+                raise ValueError(f"{same[0]} and {same[1]} have the same name: keep one of them")
+    return [groups[_stem(file)][0] for file in files]
 
 
-def read_pair(image_file: Path, label_file: Path) -> tuple[NDArray[Any], NDArray[np.int64]]:
-    """An image and its labels, which must be of one size."""
-    image, labels = read_image(image_file), read_labels(label_file)
-    if labels.shape[-2:] != image.shape[:2]:
-        raise ValueError(
-            f"{label_file} has shape {list(labels.shape)}, "
-            f"but {image_file} has {list(image.shape[:2])}"
-        )
-    return image, labels
+def label_files(images: Sequence[Location], labels: str | Path) -> list[Location]:
+    truths = partners(images, labels, "label")
+    for image, truth in zip(images, truths, strict=True):
+        local = isinstance(image.path, Path) and isinstance(truth.path, Path)
+        if local and image.key == truth.key and Path(image.path).samefile(truth.path):
+            raise ValueError(
+                f"{image} cannot be its own labels: use two folders, or name two arrays"
+            )
+    return truths
 
 
 def _identity(path: Path) -> tuple[int, int]:
@@ -74,24 +84,28 @@ def _identity(path: Path) -> tuple[int, int]:
 class Destinations:
     """Guards a run's inputs, its own results and, unless told to overwrite, all existing files."""
 
-    def __init__(self, inputs: Iterable[Path], overwrite: bool) -> None:
-        self._inputs = {_identity(path) for path in inputs if path.exists()}
-        self._sources: dict[str, Path] = {}
+    def __init__(self, inputs: Iterable[Location], overwrite: bool) -> None:
+        paths = {x.path.resolve() for x in inputs if isinstance(x.path, Path) and x.path.exists()}
+        # A Zarr result is a folder, which must not hold an input either.
+        self._inputs = set(map(_identity, {place for x in paths for place in (x, *x.parents)}))
+        self._sources: dict[str, Location] = {}
         self._overwrite = overwrite
 
-    def claim(self, path: Path, source: Path) -> None:
+    def claim(self, path: Path, source: Location) -> None:
         """Reserve `path` for a result made from `source`."""
         if path.exists() and _identity(path) in self._inputs:
             raise ValueError(f"{path} is an input, and will not be replaced: choose another --out")
         if (first := self._sources.setdefault(_fold(path.name), source)) != source:
             raise ValueError(f"{path} is the result for {first}: rename one of the two images")
 
-    def check_free(self, path: Path, contents: bytes | None = None) -> None:
+    def check_free(self, path: Path, contents: Contents | None = None) -> None:
         """Refuse to replace an existing file, unless with the `contents` that it already has."""
-        if path.exists() and not self._overwrite and path.read_bytes() != contents:
+        if path.is_dir() and not is_zarr(path):
+            raise ValueError(f"{path} is a folder, and will not be replaced")
+        if path.exists() and not self._overwrite and not holds(path, contents):
             raise ValueError(f"{path} exists: pass --overwrite to replace it")
 
-    def write(self, results: dict[Path, bytes]) -> None:
+    def write(self, results: Mapping[Path, Contents]) -> None:
         """Write all of one image's results, or none if any is in another file's way."""
         for path, contents in results.items():
             self.check_free(path, contents)

@@ -1,246 +1,176 @@
-"""From pixels to a graph of fragments: the basins of the predicted boundaries.
+"""From a tile's fields to its fragments: the basins of the boundaries, or the user's superpixels.
 
-Large images are read tile by tile, so only the fragment of each pixel is ever held at full size.
+A tile needs nothing from any other. Their fragments meet afterwards, along the seams.
 """
 
-import itertools
-from collections.abc import Iterator
+import math
+from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
-from ..graph.graph import Graph
-from ..graph.partition import Partition
-from ..graph.reduce import sum_rows
+from .. import ops
 from ..ops import flatnonzero, pick, segment_mean
-from ..segment.region_graph import Contacts, RegionGraph
-from .network import EMBEDDING_CHANNELS, OFFSET_UNIT, REACHES, STRIDE, PixelNetwork, resize
-
-EDGE_CHANNELS = 3 + len(REACHES)
-"""The chance of a boundary, the chance at each reach, the logit and the smoothed strength."""
-
-TILE = 1024
-_SURE = 0.75  # the least mean chance of a clump of objects
-_HALO = 96  # pixels of context that the network sees around a tile
+from ..segment.region_graph import Contacts
+from .boxes import Box, overlap, shape_of, whole, within
+from .fields import Fields, Take
+from .grid import Grid
 
 
-class _Tile(NamedTuple):
-    top: int
-    left: int
-    strength: Tensor
-    """[h, w]"""
-    nodes: Tensor
-    """[C, h / zoom, w / zoom]: they stay at the network's resolution."""
-    edges: Tensor
-    """[2 × (1 + reaches), h, w]: logits, for the left and the upper neighbour in turn."""
-    foreground: Tensor | None
-    """[h, w]: the chance of lying in an object."""
+class Piece(NamedTuple):
+    """The fragments of a tile. Node i is label i + 1, and label 0 is no fragment."""
+
+    labels: Tensor
+    x: Tensor
+    """The means of the fields' `nodes`, and then of any `foreground`."""
+    area: Tensor
+    names: Tensor
+    """The user's superpixel that each fragment lies in, if there are any."""
+    contacts: Contacts
+    faces: list[Tensor]
+    """For each axis, the features of the contacts with the tile before, if there is one."""
 
 
-def basins(strength: Tensor, block: int | None = None, inside: Tensor | None = None) -> Tensor:
-    """A watershed of `strength` [H, W]: the pixels that descend to one minimum, numbered from 1.
+def cut_tile(fields: Fields, grid: Grid, tile: Box, block: int | None = None) -> Piece:
+    """With `block`, no basin crosses the lines of a grid with that spacing."""
+    strength, inside, device = fields.strength, fields.valid, fields.strength.device
+    zones = ids = None
+    if grid.superpixels is not None:
+        ids = _superpixels(grid, tile).to(device)
+        span = int(ids.max()) - int(ids.min())
+        zones = ids - ids.min() if span < 2**30 else ids.unique(return_inverse=True)[1]
+        strength = torch.zeros_like(strength)  # so that the basins are the connected pieces
+    else:
+        if fields.foreground is not None:
+            inside = (fields.foreground > 0.5) & (True if inside is None else inside)
+        if block is not None:  # as on a chess board
+            lines = (torch.arange(s.start, s.stop) // block for s in within(tile, grid.box))
+            zones = torch.stack(torch.meshgrid(*lines, indexing="ij")).sum(0).to(device) % 2
+    zones = zones if zones is None else zones.int() + 1
+    if inside is not None:
+        zones = inside.int() if zones is None else zones * inside
+    labels = ops.basins(strength, zones)
+    count = int(labels.max()) + 1
+    x, area = _node_means(fields, labels, grid.zoom, count)
+    names = area.new_zeros(count if ids is not None else 1)
+    if ids is not None:
+        names.scatter_(0, labels.flatten().long(), ids.flatten())
+    contacts = _contacts(fields, labels, count, grid.stretch)
+    faces = [
+        _rows(fields, axis, lambda plane, k=axis: plane.select(k, 0).flatten())  # type: ignore[misc]
+        if span.start > grid.box[axis].start
+        else x.new_empty(0, 0)
+        for axis, span in enumerate(tile)
+    ]
+    return Piece(labels, x[1:], area[1:], names[1:], contacts, faces)
 
-    Each pixel notes the step to its lowest neighbour, and the steps are doubled until none moves.
-    With `block`, no basin crosses the lines of a grid with that spacing. Pixels that are not
-    `inside` are 0.
 
-    >>> basins(torch.tensor([[1., 2, 3, 0, 4]]))  # steps 0 -1 +1 0 -1, ending at 0 0 3 3 3
-    tensor([[1, 1, 2, 2, 2]])
+def seam(before: Tensor, after: Tensor, attr: Tensor, length: int) -> Contacts:
+    """The contacts between the last labels of one tile and the first of the next.
+
+    A pair has a node of the first tile, and then one of the second. Each has this `length`.
     """
-    height, width = strength.shape
-    strength = strength if inside is None else strength.where(inside, torch.inf)
-    lowest = strength.clone(memory_format=torch.contiguous_format)
-    move = torch.zeros_like(lowest, dtype=torch.int32)
-    # Among equals the earliest pixel is the lowest, so that plateaus drain too.
-    for axis, back, jump in ((1, False, 1), (0, False, width), (1, True, -1), (0, True, -width)):
-        length = strength.size(axis) - 1
-        neighbour = strength.narrow(axis, int(not back), length)
-        if block is not None:
-            lines = torch.arange(block - 1, max(length, block - 1), block, device=move.device)
-            neighbour = neighbour.index_fill(axis, lines, torch.inf)
-        own = lowest.narrow(axis, int(back), length)
-        lower = neighbour <= own if back else neighbour < own
-        own.clamp_(max=neighbour)
-        chosen = move.narrow(axis, int(back), length)
-        chosen += lower * (jump - chosen)
-    move = (move if inside is None else move * inside).flatten()
-    end = move + torch.arange(len(move), dtype=torch.int32, device=move.device)
-    while not torch.equal(further := end.index_select(0, end), end):
-        end = further
-    lowest = move == 0 if inside is None else (move == 0) & inside.flatten()
-    return (lowest.cumsum(0) * lowest).index_select(0, end).view(height, width)
+    before, after = before.flatten().long(), after.flatten().long()
+    places, count = flatnonzero((before > 0) & (after > 0)), int(before.max())
+    pairs = torch.stack([pick(before, places), pick(after, places) + count]) - 1
+    found = Contacts(pairs, torch.full_like(places, length), pick(attr, places))
+    found = Contacts.combine([found], count + int(after.max()))
+    found.pairs[1] -= count
+    return found
 
 
-def _strength(boundary: Tensor) -> Tensor:
-    """The chance of a boundary at each pixel [1, 1, H, W], smoothed to leave fewer basins."""
-    across, down = F.pad(boundary.sigmoid(), (1, 2, 1, 2), mode="replicate")[0]
-    strength = across[:-1, :-1] + across[:-1, 1:] + down[:-1, :-1] + down[1:, :-1]
-    for _ in range(2):
-        strength = strength[1:] + strength[:-1]
-        strength = strength[:, 1:] + strength[:, :-1]
-    return strength[None, None] / 64
+def face_area(stretch: tuple[int, ...], axis: int) -> int:
+    return math.prod(stretch) // stretch[axis]
 
 
-def _stretch(way: Tensor) -> Tensor:
-    """How far each pixel's centre lies beyond that of its left and its upper neighbour.
-
-    That is about 0 within an object, and the distance between their centres where two meet.
-    """
-    steps = [way[:, k].diff(dim=k + 1, prepend=way[:, k].narrow(k + 1, 0, 1)) for k in (1, 0)]
-    return (1 + OFFSET_UNIT * torch.stack(steps, dim=1)).clamp(min=0.05)
-
-
-def _tiles(network: PixelNetwork, image: Tensor, zoom: int, objects: bool) -> Iterator[_Tile]:
-    """Run the network at 1/`zoom` of the resolution, and give its outputs at the full one.
-
-    For example, with `zoom` 2, tiles have a `side` of 512 small pixels. The second reads those from
-    416 to 1120, drops the 96 `before` it, and gives the full pixels from `left` = 1024 to 2048.
-    """
-    height, width = image.shape[1:]
-    small = image if zoom == 1 else F.avg_pool2d(image, zoom, ceil_mode=True)
-    side = max(TILE // zoom // STRIDE, 1) * STRIDE
-    for top, left in itertools.product(*(range(0, n, side) for n in small.shape[1:])):
-        above, before = min(top, _HALO), min(left, _HALO)
-        crop = small[None, :, top - above : top + side + _HALO, left - before : left + side + _HALO]
-        crop = F.pad(crop, (0, -crop.size(3) % STRIDE, 0, -crop.size(2) % STRIDE), "replicate")
-        boundary, wide, embedding, found = network(crop, objects)
-        nodes = torch.cat([resize(embedding.contiguous(), crop.shape[2:]), crop], 1)
-        if found is not None:  # the parts of an object agree on where its centre is
-            boundary = 0.5 * boundary + 1.5 * _stretch(found[:, 1:]).log()
-            axes = (
-                torch.arange(n, device=crop.device) + at
-                for n, at in zip(crop.shape[2:], (top - above, left - before), strict=True)
-            )
-            nodes[0, :2] = (
-                found[0, 1:] + torch.stack(torch.meshgrid(*axes, indexing="ij")) / OFFSET_UNIT
-            )
-        nodes = nodes[0, :, above:, before:]
-        maps = [
-            _strength(boundary),
-            torch.cat([boundary, resize(wide.contiguous(), crop.shape[2:])], 1),
-            *([] if found is None else [found[:, :1]]),
-        ]
-        if zoom > 1:
-            # Two pixels of the halo are all that interpolation reads.
-            row, column = max(above - 2, 0), max(before - 2, 0)
-            window = (..., slice(row, above + side + 2), slice(column, before + side + 2))
-            maps = [
-                F.interpolate(m[window], scale_factor=zoom, mode=mode)
-                for m, mode in zip(maps, ("bicubic", "bilinear", "bilinear"), strict=False)
-            ]
-            above, before = (above - row) * zoom, (before - column) * zoom
-        top, left = top * zoom, left * zoom
-        rows = slice(above, above + min(side * zoom, height - top))
-        columns = slice(before, before + min(side * zoom, width - left))
-        strength, edges, *logit = (m[0, :, rows, columns] for m in maps)
-        nodes = nodes[:, : -(-strength.size(1) // zoom), : -(-strength.size(2) // zoom)]
-        yield _Tile(top, left, strength[0], nodes, edges, logit[0][0].sigmoid() if logit else None)
+def _superpixels(grid: Grid, tile: Box) -> Tensor:
+    assert grid.superpixels is not None
+    ids = np.asarray(grid.superpixels.read(tile))[..., 0]
+    if ids.dtype.kind == "f" and not ((ids := np.nan_to_num(ids, nan=-1)) == np.rint(ids)).all():
+        raise ValueError("`superpixels` must hold whole numbers")
+    return torch.from_numpy(ids.astype(np.int64, order="C"))
 
 
-def _node_means(nodes: Tensor, labels: Tensor, zoom: int, count: int) -> tuple[Tensor, Tensor]:
-    """Each fragment's mean of `nodes`, enlarged `zoom` times, and its number of pixels.
+def _node_means(fields: Fields, labels: Tensor, zoom: int, count: int) -> tuple[Tensor, Tensor]:
+    """Each label's `x` as in `Piece`, and its number of pixels.
 
-    A run of pixels that share a fragment and a value is taken at once. With `zoom` 3:
+    With a zoom, a run of pixels that share a fragment and a value is taken at once. For 3:
 
         labels  0 0 0 0 1 1      runs start at  0 3 4      read the cells  0 1 1
         cells   0 0 0 1 1 1      with lengths   3 1 2
     """
-    values, fragment = nodes.flatten(1), labels.flatten()
-    if zoom > 1:
+    nodes, fragment = fields.nodes, labels.flatten()
+    area = fragment.bincount(minlength=count)
+
+    def means(values: Tensor) -> Tensor:
+        total = values.new_zeros(len(values), count).index_add_(1, fragment, values.flatten(1))
+        return (total / area.clamp(min=1)).T
+
+    if nodes is None:
+        return fields.strength.new_zeros(count, 1), area
+    if zoom == 1:
+        fragment = fragment.long()
+        x = means(nodes)
+    else:
         width = labels.size(1)
         starts = labels != labels.roll(1, 1)
         starts[:, ::zoom] = True
         place = flatnonzero(starts.flatten())
         length = place.diff(append=place.new_full((1,), len(fragment)))
         cell = place // (width * zoom) * nodes.size(2) + place % width // zoom
-        values, fragment = pick(values.T.contiguous(), cell), pick(fragment, place)
-        return segment_mean(values, fragment, length, count)
-    area = fragment.bincount(minlength=count)
-    return (
-        values.new_zeros(len(values), count).index_add_(1, fragment, values) / area.clamp(min=1)
-    ).T, area
+        values = pick(nodes.flatten(1).T.contiguous(), cell)
+        x = segment_mean(values, pick(fragment, place).long(), length, count)[0]
+    extra = [] if fields.foreground is None else [means(fields.foreground[None])]
+    return torch.cat([x, *extra], dim=1), area
 
 
-def _contacts(tile: _Tile, labels: Tensor, count: int) -> Contacts:
-    """Where fragments meet to the left of the tile's pixels or above them."""
-    height, width = tile.strength.shape
-    # A row above and a column before: the neighbouring tiles', or copies at the image's edge.
-    rows = torch.arange(tile.top - 1, tile.top + height, device=labels.device).clamp(min=0)
-    framed = labels[:, max(tile.left - 1, 0) : tile.left + width].index_select(0, rows)
-    if tile.left == 0:
-        framed = torch.cat([framed[:, :1], framed], dim=1)
-    own = framed[1:, 1:].flatten()
-    parts = []
-    for axis, other in enumerate((framed[1:, :-1].flatten(), framed[:-1, 1:].flatten())):
-        places = flatnonzero(own != other)
-        pairs = torch.stack([pick(own, places), pick(other, places)]).long()
-        planes = (*tile.edges[axis::2], tile.strength)
-        sharp, *wide, strength = (pick(plane.flatten(), places) for plane in planes)
-        attr = torch.stack([*(logit.sigmoid() for logit in (sharp, *wide)), sharp / 4, strength], 1)
-        parts.append(Contacts(pairs, torch.ones_like(places), attr))
-    return Contacts.combine(parts, count)
+def _take(places: Tensor, values: Tensor) -> Tensor:
+    return pick(values.flatten(), places)
 
 
-@torch.no_grad()
-def fragment_graph(
-    network: PixelNetwork,
-    image: Tensor,
-    zoom: int = 1,
-    superpixels: Tensor | None = None,
-    block: int | None = None,
-    valid: Tensor | None = None,
-    smallest: float | None = None,
-) -> RegionGraph:
-    """Cut a standardised image [C, H, W] into fragments, and describe them.
+def _rows(fields: Fields, axis: int, take: Take) -> Tensor:
+    """The features of some contacts. With long offsets, the last is kept for their chance."""
+    columns = fields.contacts(axis, take)
+    columns = columns + columns[:1] * bool(fields.far)
+    return columns[0][:, None] if len(columns) == 1 else torch.stack(columns, dim=1)
 
-    In the `leaves`, node i is label i + 1, and 0 is no fragment.
 
-    Args:
-        zoom: Shrink the image by this factor for the network. Sizes are in its pixels too.
-        superpixels: Consecutive ids [H, W] from 1 to use as the fragments, and 0 for none.
-        block: As in `basins`.
-        valid: The pixels [H, W] that are data, if not all are.
-        smallest: If given, leave out the background, and lone objects of fewer pixels.
-    """
-    if superpixels is None:
-        labels, count = image.new_empty(image.shape[1:], dtype=torch.int32), 1
-    else:
-        labels, count = superpixels, int(superpixels.max()) + 1
-    nodes, contacts, votes = [], [], []
-    for tile in _tiles(network, image, zoom, smallest is not None):
-        height, width = tile.strength.shape
-        place = slice(tile.top, tile.top + height), slice(tile.left, tile.left + width)
-        if superpixels is None:
-            inside = None if valid is None else valid[place]
-            if tile.foreground is not None:
-                inside = (tile.foreground > 0.5) & (True if inside is None else inside)
-            local = basins(tile.strength, block, inside)
-            present = torch.arange(count - 1, count + int(local.max()), device=image.device)
-            present[0], count = 0, count + len(present) - 1
-            labels[place] = pick(present, local.flatten()).view(height, width)
-        else:
-            present, local = labels[place].long().unique(return_inverse=True)
-        nodes.append((*_node_means(tile.nodes, local, zoom, len(present)), present))
-        contacts.append(_contacts(tile, labels, count))
-        if tile.foreground is not None:
-            votes.append(
-                sum_rows(tile.foreground.flatten().double(), local.flatten(), len(present))
-            )
+def _contacts(fields: Fields, labels: Tensor, count: int, stretch: tuple[int, ...]) -> Contacts:
+    """Where fragments meet within the tile."""
+    pairs, places, pair = ops.grid_contacts(labels, count)
+    rows = [_rows(fields, axis, partial(_take, own)) for axis, own in enumerate(places)]
+    areas = [own.new_full((1,), face_area(stretch, k)).expand(len(own)) for k, own in enumerate(places)]
+    attr, length = segment_mean(torch.cat(rows), pair, torch.cat(areas), pairs.size(1))
+    contacts = Contacts(pairs, length, attr)
+    if fields.far:
+        contacts = _with_far(contacts, fields, labels, count)
+    pairs, length, attr = contacts
+    first = int((pairs[0] == 0).sum())
+    return Contacts(pairs[:, first:] - 1, length[first:], attr[first:])
 
-    means, areas, fragment = (torch.cat(part) for part in zip(*nodes, strict=True))
-    x, area = segment_mean(means, fragment, areas, count)
-    x[:, EMBEDDING_CHANNELS:] = x[:, EMBEDDING_CHANNELS:] @ network.color_basis.T
-    pairs, length, attr = Contacts.combine(contacts, count)
-    graph = Graph(x, pairs, area, length, attr, unit=zoom**-2, edge_unit=1 / zoom)
-    kept = torch.arange(count, device=image.device) > 0
-    if smallest is not None:
-        vote = sum_rows(torch.cat(votes), fragment, count)
-        kept &= vote > 0.5 * area
-        cluster, first = Partition.connected(pairs, count, kept[pairs].all(0))
-        total, vote = (sum_rows(part, cluster, len(first))[cluster] for part in (area, vote))
-        kept &= (total >= smallest) & (vote > _SURE * total)
-        labels = (kept.cumsum(0) * kept).int().index_select(0, labels.flatten()).view(labels.shape)
-    graph = graph.subgraph(flatnonzero(kept), flatnonzero(kept[pairs].all(0)))
-    return RegionGraph(graph, graph.size, labels.cpu().numpy())
+
+def _with_far(contacts: Contacts, fields: Fields, labels: Tensor, count: int) -> Contacts:
+    """Let the long affinities between two touching fragments have up to half of the say."""
+    pairs, length, attr = contacts
+    keys = torch.cat([pairs[0] * count + pairs[1], pairs.new_full((1,), count**2)])
+    total, number = attr.new_zeros(2, len(keys), dtype=torch.float64)
+    tile = whole(labels.shape)
+    for offset, chance in fields.far:
+        own = overlap(
+            tile, tuple(slice(-k, n - k) for k, n in zip(offset, labels.shape, strict=True))
+        )
+        if 0 in shape_of(own):
+            continue
+        other = tuple(slice(s.start + k, s.stop + k) for s, k in zip(own, offset, strict=True))
+        differs = labels[own] != labels[other]
+        u, v = labels[own][differs].long(), labels[other][differs].long()
+        pair = torch.searchsorted(keys, key := u.minimum(v) * count + u.maximum(v))
+        pair = pair.masked_fill_(pick(keys, pair) != key, len(length))
+        total.index_add_(0, pair, chance[own][differs].double())
+        number += pair.bincount(minlength=len(keys))
+    far = (total / number)[:-1].float().where(number[:-1] > 0, attr[:, 0])
+    attr[:, 0].lerp_(far, (number[:-1] / (number[:-1] + length)).clamp(max=0.5).float())
+    attr[:, -1] = far
+    return contacts

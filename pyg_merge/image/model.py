@@ -1,27 +1,31 @@
-"""The model of images: the pixel network, and its settings."""
+"""The model of images and volumes: the pixel network, and its settings."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import nn
 
-from ..segment.model import Config, Model, RegionScorer, within
+from ..segment.model import AverageLinkage, Config, Model, RegionScorer, within
 from ..segment.model_file import load_model
-from ..segment.region_graph import RegionGraph
 from .backbone import Backbone
-from .fragments import EDGE_CHANNELS, fragment_graph
-from .network import EMBEDDING_CHANNELS, PixelNetwork
-from .zoom import choose_zoom
+from .grid import Grid, Runner, survey
+from .map_fields import feature_counts
+from .network import EMBEDDING_CHANNELS, SLAB, PixelNetwork
+from .network_fields import EDGE_CHANNELS
+from .tiling import describe
+from .zoom import shrink
 
 BUILT_IN = {name: Path(__file__).with_name(f"{name}.safetensors") for name in ("default", "nuclei")}
 
 _FIRST_LAYER = "network.down.0.0.0.weight"
 _SCHEDULE = [*(1 - np.geomspace(0.002, 0.1, 6)), 0.9, 0.9, *np.linspace(0.87, 0.15, 16)]
+_SETTLED = (0.98, 0.92, 0.85, 0.78, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1)
 
 
 @dataclass(kw_only=True)
@@ -38,12 +42,18 @@ class ImageConfig(Config):
     working_pixels: int | None = None
     backbone: str | None = None
     custom_encoder: bool = False
+    boundaries: bool = False
+    offsets: list[list[int]] | None = None
+    invert: bool = False
 
     def checks(self) -> dict[str, bool]:
         return super().checks() | {
-            "dimensions": self.dimensions == 2,
-            "spacing": self.spacing is None,
-            "channels": within(self.channels, 1, 4096, int),
+            "dimensions": self.dimensions in (2, 3),
+            "spacing": all(within(n, 1e-300, 1e300) for n in self.spacing or ()),
+            "channels": within(self.channels, int(not self.boundaries), 4096, int),
+            "boundaries": isinstance(self.boundaries, bool),
+            "offsets": all(within(n, -1e9, 1e9, int) for step in self.offsets or () for n in step),
+            "invert": isinstance(self.invert, bool),
             "chosen_channels": all(within(k, 0, math.inf, int) for k in self.chosen_channels or ()),
             "normalisation": self.normalisation in ("joint", "separate"),
             "working_pixels": self.working_pixels is None
@@ -53,14 +63,26 @@ class ImageConfig(Config):
         }
 
 
+@dataclass(kw_only=True)
+class _LinkageConfig(ImageConfig):
+    """For average linkage of the user's boundaries, whose scores are the plain chances."""
+
+    split: ClassVar[float] = 1.0
+
+
 def new_model(config: ImageConfig, encoder: nn.Module | None = None) -> Model:
+    if config.boundaries:
+        if encoder is not None:
+            raise ValueError("`boundaries` stand in for the network, so there is no `encoder`")
+        nodes, edges = feature_counts(config.channels)
+        return Model(config, nn.Identity(), RegionScorer(nodes, edges + _far(config.offsets), True))
     if config.custom_encoder and encoder is None:
         raise ValueError("it has a custom encoder: use Segmenter.load(path, encoder=...)")
     if encoder is None and config.backbone is not None:
         encoder = Backbone(config.backbone, config.channels, pretrained=False)
     elif encoder is not None and not (config.custom_encoder or isinstance(encoder, Backbone)):
         raise ValueError("it was not trained with a custom `encoder`")
-    network = PixelNetwork(config.channels, encoder)
+    network = PixelNetwork(config.channels, encoder, SLAB * (config.dimensions == 3))
     # This layout is faster, but a user's module might not expect it.
     theirs = set(encoder.modules()) if encoder is not None and config.custom_encoder else set()
     for module in network.modules():
@@ -79,31 +101,73 @@ def copy_weights(source: Model, model: Model) -> None:
     """Copy those that fit. With other channels, their mean stands in for brightness."""
     own, theirs = model.state_dict(), source.state_dict()
     fitting = {k: v for k, v in theirs.items() if k in own and v.shape == own[k].shape}
-    if _FIRST_LAYER not in fitting:
-        both = theirs[_FIRST_LAYER].unflatten(1, (2, -1))  # for the image and its local contrast
-        brightness = both[:, :, 0].repeat_interleave(model.config.channels, dim=1)
-        fitting[_FIRST_LAYER] = (
-            own[_FIRST_LAYER] + brightness.to(model.device) / model.config.channels
+    if _FIRST_LAYER in theirs and _FIRST_LAYER not in fitting:
+        channels = model.config.channels
+        both, slab = (
+            theirs[_FIRST_LAYER].to(model.device).tensor_split([2 * source.config.channels], dim=1)
         )
+        first = own[_FIRST_LAYER].clone()
+        if source.config.channels == channels:
+            first[:, : 2 * channels] = both
+        else:  # for the image and its local contrast
+            brightness = both.unflatten(1, (2, -1))[:, :, 0].repeat_interleave(channels, dim=1)
+            first[:, : 2 * channels] += brightness / channels
+        first[:, 2 * channels :] = slab if slab.size(1) == model.network.slab else 0
+        fitting[_FIRST_LAYER] = first
     model.load_state_dict(fitting, strict=False)
 
 
-def describe(
-    model: Model,
-    image: Tensor,
-    valid: NDArray[np.bool_] | None = None,
-    superpixels: Tensor | None = None,
-    block: int | None = None,
-) -> RegionGraph:
-    """The `fragment_graph` of a standardised image, at the zoom that suits it."""
-    network, config, image = model.network, model.config, image.to(model.device)
-    superpixels = None if superpixels is None else superpixels.to(model.device)
-    mask = None if valid is None else torch.from_numpy(valid).to(model.device)
-    smallest = config.harmless / 3.5 if config.background else None
-    with torch.autocast(model.device.type, enabled=False):
-        zoom = choose_zoom(
-            image,
-            config.working_pixels,
-            lambda crop: model.hierarchy(fragment_graph(network, crop)).cut(),
-        )
-        return fragment_graph(network, image, zoom, superpixels, block, mask, smallest)
+def settled(config: ImageConfig, dimensions: int) -> ImageConfig:
+    """The settings for a volume or for the user's boundaries, from those for a network on images.
+
+    Their regions hold so many fragments that one round at each threshold would not gather them.
+    """
+    harmless = config.harmless ** (dimensions / config.dimensions)
+    return replace(config, dimensions=dimensions, harmless=harmless, schedule=_SETTLED, settle=True)
+
+
+def suited(model: Model | None, grid: Grid, device: torch.device) -> Model:
+    """The model, or where its scorer has not learned this kind of input, average linkage."""
+    dimensions = len(grid.shape)
+    if model is not None and model.config.boundaries:
+        _check_maps(model.config, grid)
+        return model
+    if grid.boundaries is not None or model is None:
+        config: ImageConfig = _LinkageConfig(channels=1, normalisation="joint", threshold=0.5)
+        config = replace(settled(config, dimensions), schedule=(0.9, *_SETTLED[3:]))
+        config.harmless *= grid.superpixels is None  # only a watershed leaves specks
+        return Model(config, nn.Identity(), AverageLinkage()).to(device)
+    if model.config.dimensions == dimensions:
+        return model
+    config = replace(settled(model.config, dimensions), threshold=ImageConfig.threshold, working_pixels=None)
+    return Model(config, model.network, AverageLinkage().to(device))
+
+
+def prepare(model: Model, grid: Grid, runner: Runner | None = None) -> Grid:
+    """Decide all that holds for the whole of one time point, for a `suited` model."""
+    config, runner = model.config, runner or Runner()
+    reads_image = grid.boundaries is None or config.boundaries
+    grid = survey(grid, config.channels * reads_image, config.normalisation == "joint", runner)
+    return shrink(grid, config.working_pixels, partial(_segment_crop, model), runner)
+
+
+def _segment_crop(model: Model, image: torch.Tensor) -> np.ndarray:
+    plain = Model(replace(model.config, background=False), model.network, model.scorer)
+    return plain.hierarchy(describe(plain, Grid.standard(image))).cut()
+
+
+def _far(offsets: Sequence[Sequence[int]] | None) -> bool:
+    return any(sum(map(abs, offset)) > 1 for offset in offsets or ())
+
+
+def _check_maps(config: ImageConfig, grid: Grid) -> None:
+    def kind(dimensions: int, offsets: Sequence[Sequence[int]] | None, image: bool) -> str:
+        maps = "long-range affinities" if _far(offsets) else "affinities" if offsets else "maps"
+        return f"{dimensions}-D boundary {maps}{' with their images' * image}"
+
+    if grid.boundaries is None:
+        raise ValueError("the model has no network: give --boundaries (`boundaries`)")
+    has_image = config.channels > 0
+    learned = kind(config.dimensions, config.offsets, has_image)
+    if learned != (given := kind(len(grid.shape), grid.offsets, has_image and bool(grid.image))):
+        raise ValueError(f"the model learned to merge on {learned}, not on {given}")

@@ -14,6 +14,8 @@ REACHES = (3, 8)
 """How far to either side the wide boundary detectors compare, in pixels."""
 OFFSET_UNIT = 8
 """The pixels in which the way to an object's centre is given."""
+SLAB = 4
+"""The planes by which a slice of a volume shows its neighbours: far and near, on each side."""
 
 _WIDTHS = (16, 32, 48, 64)
 # Brightness, and two colour differences brought to a like scale.
@@ -71,18 +73,20 @@ class PixelNetwork(nn.Module):
         channels: The channels of the images.
         encoder: A module that maps images to a feature map, or a list of them. Each map is
             added to the level nearest to it in resolution.
+        slab: How many planes follow the channels: 0, or for slices of volumes `SLAB`.
     """
 
     color_basis: Tensor
 
-    def __init__(self, channels: int, encoder: nn.Module | None = None) -> None:
+    def __init__(self, channels: int, encoder: nn.Module | None = None, slab: int = 0) -> None:
         super().__init__()
+        self.slab = slab
         a, b, c, d = _WIDTHS
         color_basis = torch.tensor(_COLOR_BASIS) if channels == 3 else torch.eye(channels)
         self.register_buffer("color_basis", color_basis, persistent=False)
         self.down = nn.ModuleList(
             [
-                nn.Sequential(_conv(2 * channels, a, size=4, stride=2), _conv(a, a)),
+                nn.Sequential(_conv(2 * channels + slab, a, size=4, stride=2), _conv(a, a)),
                 nn.Sequential(_conv(a, b, stride=2), _Residual(b)),
                 nn.Sequential(_conv(b, c, stride=2), _Residual(c), _Residual(c)),
                 nn.Sequential(_conv(c, d, stride=2), _Residual(d), _Residual(d, gap=2)),
@@ -129,9 +133,10 @@ class PixelNetwork(nn.Module):
         return maps
 
     def forward(self, image: Tensor, objects: bool = False) -> Fields:
+        image, slab = image.tensor_split([len(self.color_basis)], dim=1)
         extras = list(zip(self._adapter_levels, self.adapters, self._encode(image), strict=True))
-        x = (self.color_basis @ image.flatten(2)).view(image.shape)
-        x = torch.cat([x, local_contrast(x.float()).to(x.dtype)], dim=1)
+        x = (self.color_basis @ image.flatten(2)).reshape(image.shape)
+        x = torch.cat([x, local_contrast(x.float()).to(x.dtype), slab.to(x.dtype)], dim=1)
         x, levels = x.contiguous(memory_format=torch.channels_last), []
         for level, stage in enumerate(self.down):
             x = stage(x)

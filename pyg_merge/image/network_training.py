@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Iterator
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -10,14 +11,17 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..segment.training import rate_factor
+from .boxes import shape_of
 from .crops import Batch, Example, close_gaps, find_sights, random_batch
 from .muon import Muon
 from .network import STRIDE, Fields, PixelNetwork
+from .samples import Sample
 
 _PIXELS = 102_400  # in a step
 _OBJECT_SIDE, _SIDE, _WIDE_SIDE = 112, 160, 224
 _EPOCHS = 23
 _STEP_LIMITS = (1_000, 12_000)
+_POOL = 64  # the slices of volumes that are held at a time
 _MUON_RATE = 0.02
 _ADAM_RATE = 3e-3
 _BOUNDARY_WEIGHT = 4.0
@@ -25,15 +29,15 @@ _TOUCHING_WEIGHT = 3.0
 _CENTRE_WEIGHT = 6.0
 
 
-def default_steps(examples: list[Example], objects: bool) -> int:
+def default_steps(samples: list[Sample], objects: bool) -> int:
     """To see each pixel about `_EPOCHS` times, within `_STEP_LIMITS`. Objects take longer."""
-    pixels = sum(example.regions[0].size for example in examples)
+    pixels = sum(math.prod(shape_of(box)) for sample in samples for box in sample.slices())
     steps = np.clip(round(_EPOCHS * pixels / _PIXELS, -2), *_STEP_LIMITS)
     return int(min(2.5 * steps, 16_000) if objects else steps)
 
 
 def crop_side(examples: list[Example], widest: int = _SIDE) -> int:
-    longest = max(max(example.image.shape[1:]) for example in examples)
+    longest = int(max(example.size.max() for example in examples))
     return min(max(longest + -longest % STRIDE, 2 * STRIDE), widest)
 
 
@@ -91,7 +95,7 @@ def _has_bfloat16(device: torch.device) -> bool:
 
 def train_network(
     network: PixelNetwork,
-    examples: list[Example],
+    samples: list[Sample],
     steps: int,
     rng: np.random.Generator,
     objects: bool,
@@ -99,12 +103,25 @@ def train_network(
 ) -> Iterator[float]:
     """Train for `steps` steps, pausing after each. If `gentle`, keep most of what it knows."""
     device = network.color_basis.device
-    examples = [Example(image, close_gaps(regions)) for image, regions, *_ in examples]
-    if objects:
-        examples = [one._replace(sights=find_sights(one.regions[0])) for one in examples]
-    chances = np.array([1 if x.sights is None else (len(x.sights) + 5) ** 0.5 for x in examples])
+    places = [(sample, box) for sample in samples for box in sample.slices()]
+    if not places:
+        raise ValueError("the labels cover no area in any slice")
+    volumes = len(places[0][1]) == 3
+    places = [places[k] for k in rng.permutation(len(places))] if volumes else places
+    held = min(len(places), _POOL) if volumes else len(places)
+
+    @lru_cache(2 * held)
+    def ready(index: int) -> Example:
+        one = Sample.example(*places[index])
+        one = one._replace(regions=close_gaps(one.regions))
+        return one._replace(sights=find_sights(one.regions[0])) if objects else one
+
+    examples = [ready(index) for index in range(held)]
+    chances = np.array(
+        [1 if x.sights is None or volumes else (len(x.sights) + 5) ** 0.5 for x in examples]
+    )
     # Regions need the widest view that the images can fill in many ways, and objects many views.
-    roomy = np.median([min(example.image.shape[1:]) for example in examples]) > 1.4 * _WIDE_SIDE
+    roomy = np.median([example.size.min() for example in examples]) > 1.4 * _WIDE_SIDE
     widest = _OBJECT_SIDE if objects else _WIDE_SIDE if roomy else _SIDE
     side, count = crop_side(examples, widest), round(_PIXELS / widest**2)
     labelled = np.mean([(example.regions.max(0) >= 0).mean() for example in examples])
@@ -115,7 +132,8 @@ def train_network(
     others = [p for p in network.parameters() if p.requires_grad and p not in muon.momenta]
     adam = torch.optim.AdamW(others, betas=(0.9, 0.99), foreach=True)
     for step in range(steps):
-        drawn = [examples[k] for k in rng.choice(len(examples), count, p=chances / chances.sum())]
+        picks = rng.choice(held, count, p=chances / chances.sum()) + step * volumes
+        drawn = [ready(k % len(places)) for k in picks.tolist()]
         batch = Batch(*(part.to(device) for part in random_batch(drawn, side, rng, objects)))
         with torch.autocast(device.type, torch.bfloat16, enabled=_has_bfloat16(device)):
             batch = batch if teacher is None else _fill_gaps(batch, teacher)

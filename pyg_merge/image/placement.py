@@ -2,14 +2,12 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
 import tifffile
-from numpy.typing import NDArray
 
 _GEO_TAGS = (33550, 33922, 34264, 34735, 34736, 34737, 50844)
 _NO_DATA_TAG = 42113
 _PER_INCH = {2: 1, 3: 2.54, 4: 25.4, 5: 25_400}  # by TIFF's resolution unit
-_MICRONS = {"Å": 1e-4, "nm": 1e-3, "µm": 1.0, "mm": 1e3, "cm": 1e4, "m": 1e6}
+MICRONS = {"Å": 1e-4, "nm": 1e-3, "µm": 1.0, "mm": 1e3, "cm": 1e4, "m": 1e6}
 _SCREEN = 1200.5  # dots per inch: more is a measurement, and less only a size for printing
 
 
@@ -23,6 +21,17 @@ class Placement(NamedTuple):
     ome: dict[str, Any] | None = None
     """OME's physical sizes, and their units."""
     geo_tags: tuple[tuple[Any, ...], ...] = ()
+    imagej_depth: float = 1.0
+    origin: dict[str, float] | None = None
+    """Where the first pixel lies along each axis, as OME-Zarr says."""
+
+    @classmethod
+    def of_voxel(cls, sizes: dict[str, float], unit: str | None) -> "Placement":
+        """From a voxel's length along some of the axes T, Z, Y and X."""
+        ome: dict[str, Any] = {"TimeIncrement": sizes["T"]} if "T" in sizes else {}
+        for axis in sorted(set(sizes) & set("ZYX")):
+            ome |= {f"PhysicalSize{axis}": sizes[axis], f"PhysicalSize{axis}Unit": unit or "pixel"}
+        return cls(ome=ome)
 
     @classmethod
     def of_tiff(cls, file: tifffile.TiffFile, page: tifffile.TiffPage) -> "Placement":
@@ -33,10 +42,12 @@ class Placement(NamedTuple):
             image = tifffile.xml2dict(file.ome_metadata)["OME"].get("Image", {})
             pixels = (image[0] if isinstance(image, list) else image).get("Pixels", {})
             ome = {
-                k: v for k, v in pixels.items() if k.startswith(("PhysicalSizeX", "PhysicalSizeY"))
+                k: v for k, v in pixels.items() if k.startswith(("PhysicalSize", "TimeIncrement"))
             }
-        unit = (file.imagej_metadata or {}).get("unit")
-        return cls(page.resolution, int(page.resolutionunit), unit, ome or None, geo_tags)
+        imagej = file.imagej_metadata or {}
+        unit, depth = imagej.get("unit"), abs(imagej.get("spacing", 1.0))
+        unit = unit or ("pixel" if "spacing" in imagej else None)
+        return cls(page.resolution, int(page.resolutionunit), unit, ome or None, geo_tags, depth)
 
     @property
     def dpi(self) -> tuple[float, float] | None:
@@ -46,37 +57,54 @@ class Placement(NamedTuple):
         return self.resolution[0] * factor, self.resolution[1] * factor
 
     @property
-    def pixel_size(self) -> tuple[float, float, str] | None:
-        """The width and the height of a pixel, and their unit, if they were measured."""
+    def voxel(self) -> tuple[dict[str, float], str | None]:
+        """A voxel's length along each axis that was measured, and the unit of those in space."""
         if self.ome and "PhysicalSizeX" in self.ome:
-            width, unit = self.ome["PhysicalSizeX"], self.ome.get("PhysicalSizeXUnit", "µm")
-            other = self.ome.get("PhysicalSizeYUnit", "µm" if "PhysicalSizeY" in self.ome else unit)
-            factor = _MICRONS.get(other, 1) / _MICRONS.get(unit, 1)
-            return width, self.ome.get("PhysicalSizeY", width) * factor, unit
+            unit, sizes = self.ome.get("PhysicalSizeXUnit", "µm"), {"Y": self.ome["PhysicalSizeX"]}
+            for axis in "XYZ":
+                if (name := f"PhysicalSize{axis}") in self.ome:
+                    factor = MICRONS.get(self.ome.get(f"{name}Unit", "µm"), 1) / MICRONS.get(
+                        unit, 1
+                    )
+                    sizes[axis] = self.ome[name] * factor
+            if "TimeIncrement" in self.ome:
+                sizes["T"] = self.ome["TimeIncrement"]
+            return sizes, unit
         if self.imagej_unit and self.resolution and min(self.resolution) > 0:
             unit = self.imagej_unit.replace("\\u00B5", "µ")
-            return 1 / self.resolution[0], 1 / self.resolution[1], unit
+            sizes = {
+                "X": 1 / self.resolution[0],
+                "Y": 1 / self.resolution[1],
+                "Z": self.imagej_depth,
+            }
+            return sizes, "µm" if unit in ("um", "micron", "microns") else unit
         if self.dpi and max(self.dpi) > _SCREEN:
-            return 25_400 / self.dpi[0], 25_400 / self.dpi[1], "µm"
-        return None
+            return {"X": 25_400 / self.dpi[0], "Y": 25_400 / self.dpi[1]}, "µm"
+        return {}, None
+
+    def spacing(self, axes: str) -> list[float] | None:
+        """A voxel's length along each of these axes, if all were measured."""
+        sizes = [self.voxel[0].get(axis, 0) for axis in axes]
+        return sizes if min(sizes) > 0 else None
 
     @property
     def needs_tiff(self) -> bool:
-        return bool(self.geo_tags or self.pixel_size)
+        return bool(self.geo_tags or self.voxel[0])
 
     def transposed(self) -> "Placement":
         return self._replace(resolution=self.resolution and self.resolution[::-1])
 
-    def tiff_options(self, labels: NDArray[Any]) -> dict[str, Any]:
+    def tiff_options(self, shape: tuple[int, ...], axes: str) -> dict[str, Any]:
         """The arguments with which `tifffile.imwrite` gives a label image this placement."""
-        options: dict[str, Any] = {"photometric": "minisblack"}
+        options: dict[str, Any] = {"photometric": "minisblack", "metadata": {"axes": axes}}
         if self.resolution and min(self.resolution) > 0:
             options |= {"resolution": self.resolution, "resolutionunit": self.resolution_unit}
         if self.geo_tags:
             options["extratags"] = [*self.geo_tags, (_NO_DATA_TAG, "s", 0, "0", True)]
         if self.ome:
-            options |= {"ome": True, "metadata": {"axes": "YX", **self.ome}}
+            options |= {"ome": True, "metadata": {"axes": axes, **self.ome}}
         elif self.imagej_unit:  # tifffile's own ImageJ mode has no 32-bit integers
-            description = tifffile.imagej_description(np.shape(labels), unit=self.imagej_unit)
+            depth: dict[str, Any] = {"spacing": self.imagej_depth} if "Z" in axes else {}
+            description = tifffile.imagej_description(shape, axes, unit=self.imagej_unit, **depth)
             options |= {"description": description, "metadata": None}
         return options

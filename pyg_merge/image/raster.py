@@ -15,14 +15,13 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
-from .arrays import check_size
+from .arrays import UNLABELLED, as_ids, check_size, is_cutout, is_picture, white_level, with_mask
 from .placement import Placement
+from .tiff import TIFF_SUFFIXES, is_colour, is_lossy, no_data, open_tiff
 
-TIFF_SUFFIXES = (".tif", ".tiff")
+LOSSY = "its compression may be lossy, which changes labels: use a lossless PNG"
 
 _LOSSLESS_FORMATS = ("PNG", "BMP", "GIF", "PPM", "TIFF")
-_LOSSLESS_CODECS = ("NONE", "LZW", "DEFLATE", "ADOBE_DEFLATE", "PACKBITS", "ZSTD", "LZMA", "PNG")
-_STACK = "it is a stack of pages or frames: save each as its own image, or channels as .npy"
 # For each EXIF orientation: whether to transpose, and then the steps through rows and columns.
 _ORIENTATIONS = {
     2: (False, 1, -1),
@@ -59,11 +58,65 @@ class Raster(NamedTuple):
     placement: Placement = Placement()
 
 
-def read_raster(path: Path, allow_pages: bool) -> Raster:
-    """Decode a file. With `allow_pages`, a TIFF's pages of one size become channels."""
-    if path.suffix.lower() in TIFF_SUFFIXES:
-        return _read_tiff(path, allow_pages)
-    return _read_picture(path)
+def read_raster(path: Path) -> Raster:
+    """Decode a file that holds one picture."""
+    return _read_tiff(path) if path.suffix.lower() in TIFF_SUFFIXES else _read_picture(path)
+
+
+def raster_image(raster: Raster, is_tiff: bool) -> NDArray[Any]:
+    """The colours or measurements [H, W, C], masked where they are no data."""
+    shown, missing = raster.values, raster.missing
+    # Many tools mark any fourth channel of a TIFF as opacity, so its values have to tell.
+    doubtful = is_tiff and shown.shape[2] > 2
+    doubtful = doubtful and not (is_cutout(shown[..., -1]) or is_picture(shown))
+    if raster.premultiplied or (raster.alpha and not doubtful):
+        shown, opacity = shown[..., :-1], shown[..., -1:]
+        missing = np.any(np.atleast_3d(missing), axis=2, keepdims=True) | (opacity == 0)
+        if raster.premultiplied:
+            white = white_level(opacity)
+            plain = (shown / np.where(missing, 1, opacity / white)).clip(max=white)
+            shown = (plain if shown.dtype.kind == "f" else plain.round()).astype(shown.dtype)
+    if raster.palette is not None:
+        shown = raster.palette[shown[..., 0]]
+    elif raster.bits < 8:
+        shown = shown * np.uint8(255 // (2**raster.bits - 1))
+    if raster.inverted:
+        shown = -shown if shown.dtype.kind == "f" else ~shown
+    return with_mask(shown, missing)
+
+
+def raster_ids(raster: Raster, masked: bool) -> NDArray[np.int64]:
+    if raster.lossy:
+        raise ValueError(LOSSY)
+    values = raster.values
+    if values.dtype.kind == "f":
+        values = np.where(raster.missing & (np.abs(values) > 1e18), 0, values)
+    if raster.colour:
+        ids = pack_colours(values[..., :3], True)
+    else:
+        planes = values[..., :-1] if raster.alpha else values
+        ids = as_ids(planes[..., 0] if planes.shape[2] == 1 else planes.transpose(2, 0, 1), "it")
+    if raster.palette is not None:
+        # A palette of distinct greys is how PNG optimisers store a grey file.
+        used = raster.palette[np.flatnonzero(np.bincount(raster.values[..., 0].ravel()))]
+        if (used == used[:, :1]).all() and len(set(used[:, 0])) == len(used):
+            ids = raster.palette[ids, 0].astype(np.int64)
+    if raster.alpha and masked:
+        ids[..., raster.values[..., -1] == 0] = UNLABELLED
+    if np.any(raster.missing) and masked:
+        missing = np.moveaxis(raster.missing, 2, 0)
+        ids[np.broadcast_to(missing if ids.ndim == 3 else missing.any(axis=0), ids.shape)] = (
+            UNLABELLED
+        )
+    return ids
+
+
+def pack_colours(colours: NDArray[Any], whole: bool) -> NDArray[np.int64]:
+    """One integer for each colour of [..., 3]: the grey value, if a `whole` file is all grey."""
+    red, green, blue = np.moveaxis(as_ids(colours, "it"), -1, 0)
+    bits = 8 if colours.itemsize == 1 or (whole and colours.max() < 256) else 16
+    all_grey = whole and np.array_equal(red, green) and np.array_equal(red, blue)
+    return red if all_grey else (red << bits | green) << bits | blue
 
 
 def _read_picture(path: Path) -> Raster:
@@ -72,7 +125,7 @@ def _read_picture(path: Path) -> Raster:
         check_size("it", picture.height, picture.width)
         # The further frames of a camera's JPEG are previews.
         if picture.format != "MPO" and getattr(picture, "n_frames", 1) > 1:
-            raise ValueError(_STACK)
+            raise ValueError("it is a stack of frames: save it as a TIFF, or each on its own")
         stored = str(picture.tile[0][3]) if picture.format == "PNG" else picture.mode
         bits = {"1": 1, "L;2": 2, "L;4": 4}.get(stored, 8)
         picture.load()
@@ -121,16 +174,11 @@ def _palette(picture: Image.Image) -> NDArray[np.uint8]:
     return np.pad(listed, [(0, 256 - len(listed)), (0, 0)])
 
 
-def _read_tiff(path: Path, allow_pages: bool) -> Raster:
-    with tifffile.TiffFile(path) as file:
-        # Thumbnails and masks are not pages of their own.
-        parts = [s for s in file.series if not (s.keyframe.is_reduced or s.keyframe.is_mask)]
-        if not parts:
-            raise ValueError("it is truncated, or holds no image")
-        series, page = parts[0], parts[0].keyframe
-        kind, codec = page.photometric, COMPRESSION(page.compression).name
-        lossy = codec not in _LOSSLESS_CODECS and not codec.startswith("CCITT")
-        colour = kind == PHOTOMETRIC.RGB or (kind == PHOTOMETRIC.YCBCR and "JPEG" in codec)
+def _read_tiff(path: Path) -> Raster:
+    file, series = open_tiff(path)
+    with file:
+        page = series.keyframe
+        kind, lossy, colour = page.photometric, is_lossy(page), is_colour(page)
         orientation, placement = (
             page.tags.valueof(ExifTags.Base.Orientation, 1),
             Placement.of_tiff(file, page),
@@ -143,32 +191,20 @@ def _read_tiff(path: Path, allow_pages: bool) -> Raster:
         ):  # CMYK or Lab
             return _read_picture(path)._replace(lossy=lossy, placement=placement)
 
-        axes = _tiff_axes(series.axes, series.shape)
-        others = [a for a, n in zip(axes, series.shape, strict=True) if n > 1 and a not in "YX"]
-        others += "I" * (len(parts) > 1)
-        # Samples, channels or an unnamed axis, and else pages, depth or time.
-        if len(others) > 1 or not set(others) <= set("SCQIZT" if allow_pages else "SCQ"):
-            raise ValueError(_STACK)
-        if any(part.shape != series.shape for part in parts):
-            raise ValueError(_STACK)
-        places = axes.index("Y"), axes.index("X")
+        places = series.axes.index("Y"), series.axes.index("X")
         size = [series.shape[place] for place in places]
         check_size("it", *size)
-        planes = [np.moveaxis(part.asarray(), places, (0, 1)).reshape(*size, -1) for part in parts]
-        values = planes[0] if len(planes) == 1 else np.dstack(planes)
+        values = np.moveaxis(series.asarray(), places, (0, 1)).reshape(*size, -1)
         values = values.astype(np.uint8) if values.dtype == bool else values
-        missing = _no_data(values, page.tags.valueof("GDAL_NODATA"))
+        missing = no_data(values, page.tags.valueof("GDAL_NODATA"), 2)
         sidecar = path.with_name(f"{path.name}.msk")
         masks = [p.asarray() for p in file.pages if p.aspage().is_mask and list(p.shape) == size]
         masks += [tifffile.imread(sidecar)] if sidecar.exists() else []
-        masks += [_lerc_mask(file, page)] if codec == "LERC" else []
+        masks += [_lerc_mask(file, page)] if page.compression == COMPRESSION.LERC else []
         for mask in masks:
             missing = missing | (mask == 0)[..., None]
         values, missing = (_turn(a, orientation) if np.ndim(a) else a for a in (values, missing))
 
-        # tifffile marks any array of three or four planes as RGB, unless it is told otherwise.
-        if allow_pages and series.kind == "shaped" and axes == "SYX":
-            return Raster(values, lossy=lossy, missing=missing)
         premultiplied = page.extrasamples == (EXTRASAMPLE.ASSOCALPHA,)
         return Raster(
             values,
@@ -176,23 +212,12 @@ def _read_tiff(path: Path, allow_pages: bool) -> Raster:
             alpha=premultiplied or page.extrasamples[-1:] == (EXTRASAMPLE.UNASSALPHA,),
             premultiplied=premultiplied,
             inverted=kind == PHOTOMETRIC.MINISWHITE,
-            palette=_colormap(np.array(page.colormap).T) if kind == PHOTOMETRIC.PALETTE else None,
+            palette=colormap(np.array(page.colormap).T) if kind == PHOTOMETRIC.PALETTE else None,
             lossy=lossy,
             missing=missing,
             bits=min(page.bitspersample, 8),
             placement=placement,
         )
-
-
-def _no_data(values: NDArray[Any], declared: str | None) -> Any:
-    """Where GDAL's no-data value stands. In only some bands, 0 or 255 is a mere colour."""
-    if declared is None:
-        return False
-    value = float(declared)
-    with np.errstate(over="ignore"):  # the text may be a rounded form of a float's limit
-        same = values == (values.dtype.type(value) if values.dtype.kind == "f" else value)
-        same |= abs(value) > 1e38 and np.abs(values) > 1e38
-    return same.all(axis=2, keepdims=True) if value in (0, 255) else same
 
 
 def _lerc_mask(file: Any, page: Any) -> NDArray[np.bool_]:
@@ -206,17 +231,12 @@ def _lerc_mask(file: Any, page: Any) -> NDArray[np.bool_]:
     return valid
 
 
-def _colormap(colours: NDArray[np.uint16]) -> NDArray[Any]:
+def colormap(colours: NDArray[np.uint16]) -> NDArray[Any]:
     """In 8 bits if that loses nothing. Writers scale those by 1, 256 or 257."""
     for factor in (1, 257, 256):
         if (colours % factor == 0).all() and colours.max() // factor < 256:
             return (colours // factor).astype(np.uint8)
     return colours
-
-
-def _tiff_axes(axes: str, shape: tuple[int, ...]) -> str:
-    """tifffile stores an [H, W, C] array that is not RGB as H pages of W×C, with no axis names."""
-    return "YXQ" if axes == "QYX" and shape[2] < min(shape[:2]) else axes
 
 
 def _turn(values: NDArray[Any], orientation: int) -> NDArray[Any]:

@@ -1,44 +1,42 @@
-"""Image segmentation that learns from labelled examples."""
+"""Segmentation of images and volumes that learns from labelled examples."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
-from scipy.ndimage import find_objects
 from torch import nn
 
 from ..graph.checks import check_positive, check_threshold
 from ..graph.hierarchy import Hierarchy
 from ..segment.estimator import Estimator
 from ..segment.model import Model
-from .arrays import (
-    UNLABELLED,
-    as_ids,
-    as_image,
-    as_regions,
-    as_superpixels,
-    choose_channels,
-    model_channels,
-    prepare,
-)
 from .backbone import Backbone
-from .crops import Example
-from .model import ImageConfig, describe, load_image_model, new_model
-from .training import train_on_images
+from .boxes import cells, whole
+from .fields import boundary_map
+from .grid import Grid
+from .inputs import as_grid
+from .model import ImageConfig, load_image_model, new_model, prepare, suited
+from .tiling import describe, tile_fields, tile_side
+from .training import train_on_grids
+from .training_data import as_grids, samples_of
+
+Offsets = Sequence[Sequence[int]]
 
 
 class Segmenter(Estimator):
-    """Cuts images into connected regions, the way that its training labels do.
+    """Cuts images and volumes into connected regions, the way that its training labels do.
 
     A small network predicts boundaries, whose basins are the first fragments. Those then merge
-    by a learned scorer. Images are NumPy arrays, [H, W] or [H, W, C], of any range.
-    Pixels that are masked, transparent or not finite affect nothing, and are labelled 0.
+    by a learned scorer. Images are NumPy arrays of any range: [H, W] or [H, W, C], or with `axes`
+    volumes and time series. Pixels that are masked, transparent or not finite affect nothing, and
+    are labelled 0.
 
     Args:
         encoder: Extra features for the network: the name of a pretrained timm backbone, or a
@@ -76,6 +74,11 @@ class Segmenter(Estimator):
         return segmenter
 
     @property
+    def config(self) -> ImageConfig | None:
+        """The settings of the model, as its file stores them, or None if there is none."""
+        return None if self.model is None else self.model.config
+
+    @property
     def background(self) -> bool:
         """Whether the model finds objects, and labels the rest 0."""
         return self._trained().config.background
@@ -96,9 +99,16 @@ class Segmenter(Estimator):
 
     def fit(
         self,
-        images: Iterable[ArrayLike],
+        images: Iterable[ArrayLike] | None,
         labels: Iterable[ArrayLike],
         *,
+        axes: str | None = None,
+        spacing: Sequence[float] | None = None,
+        boundaries: Iterable[ArrayLike] | None = None,
+        superpixels: Iterable[ArrayLike] | None = None,
+        masks: Iterable[ArrayLike] | None = None,
+        offsets: Offsets | None = None,
+        invert: bool = False,
         background: bool | None = None,
         channels: Sequence[int] | None = None,
         ignore_label: int | None = None,
@@ -113,12 +123,18 @@ class Segmenter(Estimator):
         If it is interrupted, the segmenter holds the best model so far.
 
         Args:
-            images: The images, of any sizes.
-            labels: For each image, integers [H, W] or [annotators, H, W]. Each connected piece of
-                a value is a region, so class labels serve too. Negative values are unlabelled.
+            images: The images or volumes, of any sizes. With `boundaries` they may be None.
+            labels: For each image, integers of its shape without channels, or a stack of those
+                from several annotators. Each connected piece of a value is a region, so class
+                labels serve too. Negative values are unlabelled, and so are a volume's blank
+                slices, where the labels beside them stop abruptly.
+            axes, spacing, offsets, invert: As in `segment`. The model keeps the last three.
+            boundaries, superpixels, masks: One for each image, as in `segment`. With `boundaries`,
+                only the merging is learned.
             background: Whether label 0, or else the unlabelled area, is a background to be written
                 as 0. By default it is if a short trial learns to find it in held-out images.
-            channels: Learn from only these, numbered from 0. The model keeps the choice.
+            channels: Learn from only these, numbered from 0. The model keeps the choice, as it
+                does that of the model that it starts from.
             ignore_label: A further value that means unlabelled.
             steps: The length of training. The default grows with the data, 1,000 to 16,000.
             seed: The same seed gives the same model on the same CPU.
@@ -128,99 +144,149 @@ class Segmenter(Estimator):
             progress: Show progress bars.
         """
         check_positive("steps", steps)
-        config, examples = _read_examples(images, labels, ignore_label, channels)
-        with self._fitting(seed, checkpoint) as (rng, keep):
-            model, start = self._new_model(config), None if from_scratch else self.model
-            options = steps, background, rng, keep, progress, start, from_scratch
-            train_on_images(model, examples, *options)
-        return self
-
-    def hierarchy(
-        self,
-        image: ArrayLike,
-        superpixels: ArrayLike | None = None,
-        *,
-        channels: Sequence[int] | None = None,
-    ) -> Hierarchy:
-        """All the image's segmentations at once, to be cut cheaply at any level.
-
-        Args:
-            image: [H, W] or [H, W, C].
-            superpixels: Segments [H, W] to start from, whose connected pieces are never split.
-            channels: Use only these, numbered from 0. The default is the choice made in `fit`.
-        """
-        return self._hierarchy(as_image(image), superpixels, channels, None)
+        if channels is None and self.model is not None and not from_scratch:
+            channels = self.channels
+        lists = {
+            "image": images,
+            "boundaries": boundaries,
+            "superpixels": superpixels,
+            "mask": masks,
+        }
+        shared = {"axes": axes, "spacing": spacing, "offsets": offsets, "invert": invert}
+        grids, truths = as_grids(lists, labels, channels=channels, **shared)
+        options = background, steps, seed, from_scratch, checkpoint, progress
+        return self._fit(grids, truths, ignore_label, *options)
 
     def segment(
         self,
-        image: ArrayLike,
+        image: ArrayLike | None = None,
         num_segments: int | None = None,
         threshold: float | None = None,
         min_size: int = 1,
         superpixels: ArrayLike | None = None,
         *,
         channels: Sequence[int] | None = None,
+        axes: str | None = None,
+        spacing: Sequence[float] | None = None,
+        mask: ArrayLike | None = None,
+        boundaries: ArrayLike | None = None,
+        offsets: Offsets | None = None,
+        invert: bool | None = None,
     ) -> NDArray[np.int32]:
-        """A label image [H, W] of 4-connected segments from 1, with 0 for background or no data.
+        """Labels from 1 on the image's axes, less its channels. 0 is background or no data.
+
+        Segments are connected through the sides of pixels. Time points are segmented one by one.
 
         Args:
-            image, superpixels, channels: As in `hierarchy`.
+            image: [H, W] or [H, W, C], or as `axes` say. With `boundaries` it may be left out.
             num_segments: Give exactly this many, not counting 0. Of more separate objects than
                 that, the largest are kept.
             threshold: Instead, merge what scores above this, from 0 to 1: higher values give more
                 segments. The default is the one that `fit` chose.
             min_size: Segments of fewer pixels join a neighbour, or else the background.
+            superpixels: Segments to start from, whose connected pieces are never split. Among
+                them, 0 is an id like any other.
+            channels: Use only these, numbered from 0. The default is the choice made in `fit`.
+            axes: The letters of the image's axes, from T, Z, Y, X and C, such as "ZYX".
+            spacing: The size of a voxel along each axis of space, in their order and in any unit.
+                The default is that of `fit`, or else cubes.
+            mask: Only the pixels where this is not 0 are segmented.
+            boundaries: A map that is high on boundaries, in place of the network's. Unless the
+                model was trained on such maps, fragments merge by average linkage, and the
+                segmenter may be untrained. Affinities are a stack of maps.
+            offsets: For affinities, the step from a pixel to the other one of each map. The default
+                is -1 along each axis in turn.
+            invert: The `boundaries` are low on boundaries. The default is as in `fit`.
         """
-        pixels = as_image(image)
-        area = pixels.shape[0] * pixels.shape[1]
+        grid = as_grid(
+            self.config,
+            image,
+            superpixels=superpixels,
+            channels=channels,
+            axes=axes,
+            spacing=spacing,
+            mask=mask,
+            boundaries=boundaries,
+            offsets=offsets,
+            invert=invert,
+        )
+        return grid.lead.arrange(self._segment(grid, num_segments, threshold, min_size))
+
+    def hierarchy(
+        self, image: ArrayLike | None = None, superpixels: ArrayLike | None = None, **inputs: Any
+    ) -> Hierarchy:
+        """All the segmentations of one time point at once, to be cut cheaply at any level.
+
+        Args:
+            image, superpixels, inputs: As in `segment`, from `channels` on.
+        """
+        grid = as_grid(self.config, image, superpixels=superpixels, **inputs)
+        if grid.lead.length("T") > 1:
+            raise ValueError("a hierarchy is of one time point: pass them one by one")
+        model = self._model_for(grid)
+        hierarchy = _hierarchy(model, prepare(model, grid.load()), None)
+        return replace(
+            hierarchy,
+            leaves=np.ascontiguousarray(grid.lead.arrange([np.asarray(hierarchy.leaves)])),
+        )
+
+    def boundaries(self, image: ArrayLike, **inputs: Any) -> NDArray[np.float32]:
+        """The network's boundary map, from 0 to 1, on the axes of `segment`'s result.
+
+        Args:
+            image, inputs: As in `segment`, from `channels` on.
+        """
+        grid = as_grid(self.config, image, **inputs)
+        return grid.lead.arrange(self._boundaries(grid))
+
+    def _fit(
+        self,
+        grids: list[Grid],
+        truths: list[Any],
+        ignore_label: int | None,
+        background: bool | None,
+        steps: int | None,
+        seed: int,
+        from_scratch: bool,
+        checkpoint: str | Path | None,
+        progress: bool,
+    ) -> Segmenter:
+        config, samples = samples_of(grids, truths, ignore_label)
+        start = (
+            None if from_scratch or (self.model and self.model.config.boundaries) else self.model
+        )
+        with self._fitting(seed, checkpoint) as (rng, keep):
+            options = steps, background, rng, keep, progress, start, from_scratch
+            train_on_grids(self._new_model(config), samples, *options)
+        return self
+
+    def _model_for(self, grid: Grid) -> Model:
+        untrained = self.model is None and grid.boundaries is not None
+        return suited(None if untrained else self._trained(), grid, self.device)
+
+    def _segment(
+        self, grid: Grid, num_segments: int | None, threshold: float | None, min_size: int
+    ) -> list[NDArray[np.int32]]:
         check_positive("num_segments", num_segments)
         check_positive("min_size", min_size)
         if threshold is not None:
             check_threshold(threshold)
+        model, area = self._model_for(grid), math.prod(grid.shape)
         if num_segments is not None and num_segments > max(area // min_size, 1):
             raise ValueError(
                 f"`num_segments` is {num_segments}, but {area} pixels hold at most "
                 f"{max(area // min_size, 1)} segments of `min_size` {min_size}"
             )
-        hierarchy = self._hierarchy(pixels, superpixels, channels, None)
-        if superpixels is None and num_segments and num_segments > hierarchy.max_segments(min_size):
-            # The image has too few basins, so they are cut along a grid with enough cells.
-            block = max(math.isqrt(int(hierarchy.size.sum()) // num_segments), 1)
-            hierarchy = self._hierarchy(pixels, None, channels, block)
-        if self.background and (num_segments or min_size > 1):
-            labels = _largest_objects(hierarchy, threshold, num_segments, min_size)
-        else:
-            labels = hierarchy.cut(threshold, num_segments, min_size)
-        if num_segments and (count := labels.max()) != num_segments:
-            sized = f" of {min_size} pixels or more" if min_size > 1 else ""
-            cause = f"the finest cut has {count} segments{sized}"
-            cause = f"the data lies in {count} separate pieces" if count > num_segments else cause
-            raise ValueError(f"`num_segments` is {num_segments}, but {cause}")
-        return labels
+        frames = (prepare(model, frame) for frame in grid.load().frames())
+        return [_cut(model, frame, num_segments, threshold, min_size) for frame in frames]
 
-    def _hierarchy(
-        self,
-        pixels: NDArray[Any],
-        superpixels: ArrayLike | None,
-        chosen: Sequence[int] | None,
-        block: int | None,
-    ) -> Hierarchy:
-        model = self._trained()
-        chosen = model.config.chosen_channels if chosen is None else chosen
-        image, valid = prepare(
-            pixels, model.config.channels, model.config.normalisation == "joint", chosen
-        )
-        start = None if superpixels is None else as_superpixels(superpixels, pixels.shape, valid)
-        if valid is None or not valid.any():
-            return model.hierarchy(describe(model, image, valid, start, block))
-        # Cropped to the data, so that a border does not even shift the tiles.
-        [box] = find_objects(valid.view(np.uint8))
-        regions = describe(
-            model, image[(..., *box)], valid[box], start if start is None else start[box], block
-        )
-        leaves = np.zeros(valid.shape, np.int32)
-        leaves[box] = np.asarray(regions.leaves)
-        return model.hierarchy(regions._replace(leaves=leaves))
+    def _boundaries(self, grid: Grid) -> list[NDArray[np.float32]]:
+        model, maps = self._model_for(grid), []
+        for frame in (prepare(model, frame) for frame in grid.load().frames()):
+            maps.append(np.ones(grid.shape, np.float32))
+            for tile in cells(frame.box, tile_side(frame)):
+                maps[-1][tile] = boundary_map(tile_fields(model, frame, tile)).cpu().numpy()
+        return maps
 
     def _new_model(self, config: ImageConfig) -> Model:
         encoder = self._encoder
@@ -229,6 +295,35 @@ class Segmenter(Estimator):
         else:
             config.custom_encoder = encoder is not None
         return new_model(config, encoder).to(self.device)
+
+
+def _hierarchy(model: Model, grid: Grid, block: int | None) -> Hierarchy:
+    regions = describe(model, grid, block)
+    if grid.box != whole(grid.shape):
+        leaves = np.zeros(grid.shape, np.int32)
+        leaves[grid.box] = np.asarray(regions.leaves)
+        regions = regions._replace(leaves=leaves)
+    return model.hierarchy(regions)
+
+
+def _cut(
+    model: Model, grid: Grid, num_segments: int | None, threshold: float | None, min_size: int
+) -> NDArray[np.int32]:
+    hierarchy = _hierarchy(model, grid, None)
+    if not grid.superpixels and num_segments and num_segments > hierarchy.max_segments(min_size):
+        # There are too few basins, so they are cut along a grid with enough cells.
+        block = (int(hierarchy.size.sum()) // num_segments + 1e-6) ** (1 / len(grid.shape))
+        hierarchy = _hierarchy(model, grid, max(int(block), 1))
+    if model.config.background and (num_segments or min_size > 1):
+        labels = _largest_objects(hierarchy, threshold, num_segments, min_size)
+    else:
+        labels = hierarchy.cut(threshold, num_segments, min_size)
+    if num_segments and (count := labels.max()) != num_segments:
+        sized = f" of {min_size} pixels or more" if min_size > 1 else ""
+        cause = f"the finest cut has {count} segments{sized}"
+        cause = f"the data lies in {count} separate pieces" if count > num_segments else cause
+        raise ValueError(f"`num_segments` is {num_segments}, but {cause}")
+    return labels
 
 
 def _largest_objects(
@@ -241,35 +336,3 @@ def _largest_objects(
     areas = np.bincount(labels.ravel())[1:]
     kept = (areas >= min_size) & (np.argsort(-areas, kind="stable").argsort() < (count or np.inf))
     return np.append(0, kept.cumsum() * kept).astype(np.int32)[labels]
-
-
-def _read_examples(
-    images: Iterable[ArrayLike],
-    labels: Iterable[ArrayLike],
-    ignore_label: int | None,
-    chosen: Sequence[int] | None,
-) -> tuple[ImageConfig, list[Example]]:
-    if isinstance(images, np.ndarray) and np.ndim(labels) == 2:  # type: ignore[arg-type]
-        raise ValueError("`images` and `labels` are lists: for one, pass [image] and [labels]")
-    pictures = [as_image(image, f"`images[{i}]`") for i, image in enumerate(images)]
-    labellings = list(labels)
-    if not pictures or len(pictures) != len(labellings):
-        raise ValueError(f"got {len(pictures)} `images` and {len(labellings)} `labels`")
-    channels = model_channels([choose_channels(picture, chosen) for picture in pictures])
-    if chosen is not None:
-        chosen, channels = [int(k) for k in chosen], 3 if len(chosen) == 1 else len(chosen)
-    normalisation = "joint" if channels == 3 else "separate"
-    config = ImageConfig(channels=channels, chosen_channels=chosen, normalisation=normalisation)
-    examples = []
-    for i, (picture, given) in enumerate(zip(pictures, labellings, strict=True)):
-        image, valid = prepare(picture, channels, channels == 3, chosen)
-        ids = as_ids(given, f"`labels[{i}]`")
-        if valid is not None and ids.shape[-2:] == valid.shape:
-            ids[..., ~valid] = UNLABELLED
-        regions = as_regions(ids, picture.shape, ignore_label, f"`labels[{i}]`")
-        if regions.max() >= 0:
-            zero = (ids.reshape(regions.shape) == 0) & (regions >= 0)
-            examples.append(Example(image, regions, zero, valid))
-    if not examples:
-        raise ValueError("`labels` show no boundary to learn: nothing is labelled")
-    return config, examples

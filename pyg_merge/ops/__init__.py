@@ -15,6 +15,7 @@ from .entropy import region_entropy
 from .linear import linear_relu, row_mean
 from .matrices import dense_pairs, raise_equality, symmetrize
 from .means import neighbor_mean, segment_mean
+from .reference import basins as watershed
 from .reference import choices, edges, forests, selection, vectors
 from .reference.chunks import chunks
 from .reference.entropy import EPSILON, region_pairs
@@ -32,11 +33,14 @@ dendrogram = primitive(forests.dendrogram)
 ranking = primitive(selection.ranking)
 join_effects = primitive(choices.join_effects)
 softmax_gradient = primitive(choices.softmax_gradient)
+basins = primitive(watershed.basins)
+grid_contacts = primitive(watershed.grid_contacts)
 pick = primitive(vectors.pick)
 flatnonzero = primitive(vectors.flatnonzero)
 
 __all__ = [
     "EPSILON",
+    "basins",
     "boundary_scores",
     "chunks",
     "closure",
@@ -47,6 +51,7 @@ __all__ = [
     "distance_scores",
     "euclidean",
     "flatnonzero",
+    "grid_contacts",
     "join_effects",
     "linear_relu",
     "max_times",

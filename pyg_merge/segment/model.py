@@ -24,10 +24,12 @@ class Config:
     """What a model file stores besides the weights. docs/model-format.md defines the fields."""
 
     domain: ClassVar[str]
+    split: ClassVar[float] = SPLIT
     threshold: float = 0.5
     schedule: tuple[float, ...] = (0.9, 0.9, 0.9, 0.85, 0.8, 0.75, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2)
     harmless: float = 0.0
     background: bool = False
+    settle: bool = False
 
     def __post_init__(self) -> None:
         self.schedule = tuple(self.schedule)
@@ -41,6 +43,7 @@ class Config:
             "schedule": len(self.schedule) > 0 and all(within(t, 0, 1) for t in self.schedule),
             "harmless": within(self.harmless, 0, 1e18),
             "background": isinstance(self.background, bool),
+            "settle": isinstance(self.settle, bool),
         }
 
 
@@ -53,14 +56,16 @@ class RegionScorer(nn.Module):
 
     The first channel of `edge_attr` is the chance of a boundary. The log odds against its mean,
     times `trust`, are added to those of a `BoundaryScorer`. That sees sizes and lengths only within
-    the `limits` that training has met, as nothing holds it to sense beyond them.
+    the `limits` that training has met, as nothing holds it to sense beyond them. With `levels`,
+    it sees not only how the regions' features differ, but the lower of each too.
     """
 
     limits: Tensor
 
-    def __init__(self, channels: int, edge_channels: int) -> None:
+    def __init__(self, channels: int, edge_channels: int, levels: bool = False) -> None:
         super().__init__()
-        self.perceptron = BoundaryScorer(channels, edge_channels)
+        self.levels = levels
+        self.perceptron = BoundaryScorer(channels, edge_channels + channels * levels)
         self.trust = nn.Parameter(torch.empty(()))
         self.register_buffer("limits", torch.empty(2, 2))
         self.reset()
@@ -75,6 +80,8 @@ class RegionScorer(nn.Module):
 
     def forward(self, graph: Graph) -> Tensor:
         assert graph.edge_attr is not None
+        if graph.num_nodes == 0:  # an input with no data has no features either
+            return graph.edge_attr[:, 0] * self.trust
         size, length = (w.values(graph.x.dtype) for w in (graph.node_weights, graph.edge_weights))
         if self.training and graph.num_edges:
             met = torch.stack([*size.aminmax(), *length.aminmax()]).view(2, 2).T
@@ -82,20 +89,36 @@ class RegionScorer(nn.Module):
                 [self.limits[0].minimum(met[0]), self.limits[1].maximum(met[1])]
             )
         size, length = size.clamp(*self.limits[:, 0]), length.clamp(*self.limits[:, 1])
-        context = ScorerContext(lambda: size, lambda: length, graph.edge_attr)
+        attr = graph.edge_attr
+        if self.levels:
+            lower = torch.minimum(*(ops.pick(graph.x, ends) for ends in graph.pairs))
+            attr = torch.cat([attr, lower], dim=1)
+        context = ScorerContext(lambda: size, lambda: length, attr)
         correction = run_scorer(self.perceptron, graph.x, graph.pairs, context)
         apart = graph.edge_attr[:, 0].logit(ops.EPSILON)
         return (correction.logit(ops.EPSILON) - self.trust * apart).sigmoid()
 
 
+class AverageLinkage(nn.Module):
+    """What a `RegionScorer` is before it learns, for any features."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.trust = nn.Parameter(torch.ones(()), requires_grad=False)
+
+    def forward(self, graph: Graph) -> Tensor:
+        assert graph.edge_attr is not None
+        return (1 - graph.edge_attr[:, 0]).clamp_(0, 1)
+
+
 class Model(nn.Module):
     """A `network` that describes fragments, and the one way in which they merge."""
 
-    def __init__(self, config: Any, network: nn.Module, scorer: RegionScorer) -> None:
+    def __init__(self, config: Any, network: nn.Module, scorer: nn.Module) -> None:
         super().__init__()
         self.config = config
         self.network: Any = network
-        self.scorer = scorer
+        self.scorer: Any = scorer
 
     @property
     def device(self) -> torch.device:
@@ -107,7 +130,7 @@ class Model(nn.Module):
         def score(graph: Graph) -> Scores:
             with full_precision(graph.x):
                 observe(chance := self.scorer(graph))
-            return Scores(_priority(chance.detach(), graph, self.config.harmless), True)
+            return Scores(_priority(chance.detach(), graph, self.config), True)
 
         return Rule(score, "absorb")
 
@@ -117,17 +140,18 @@ class Model(nn.Module):
         graph, size, leaves, batch = regions
         batch = size.new_zeros((), dtype=torch.long).expand(len(size)) if batch is None else batch
         schedule, threshold = list(self.config.schedule), self.config.threshold
-        return Hierarchy.build(graph, self.rule(), schedule, size, batch, leaves, threshold)
+        fields = size, batch, leaves, threshold
+        return Hierarchy.build(graph, self.rule(), schedule, *fields, settle=self.config.settle)
 
 
-def _priority(chance: Tensor, graph: Graph, harmless: float) -> Tensor:
+def _priority(chance: Tensor, graph: Graph, config: Config) -> Tensor:
     """Put first the merges that are expected to misplace less than a size of `harmless`.
 
     Otherwise slivers along boundaries would merge last, and use up a fine cut's segments. A
     small region that surely stands apart is an object, however little it would misplace.
     """
-    if not harmless:
+    if not (harmless := config.harmless):
         return chance
     smaller = ops.pick(graph.size, graph.pairs[0]).minimum(ops.pick(graph.size, graph.pairs[1]))
     harm = (1 - chance) * smaller * (graph.unit / harmless) / (chance / _SURE).clamp(max=1)
-    return torch.where(harm < 1, 1 - (1 - SPLIT) * harm, SPLIT * chance)
+    return torch.where(harm < 1, 1 - (1 - SPLIT) * harm, config.split * chance)

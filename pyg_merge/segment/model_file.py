@@ -16,7 +16,7 @@ from .atomic import write_atomically
 from .migration import from_format_1
 from .model import Config, Model
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _CLASSES = {"image": "Segmenter", "mesh": "MeshSegmenter", "graph": "GraphSegmenter"}
 _KEY = "pyg_merge"

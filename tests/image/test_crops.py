@@ -1,7 +1,9 @@
 import numpy as np
 import torch
 
-from pyg_merge.image.crops import Example, close_gaps, random_batch, random_view, split_example
+from pyg_merge.image.crops import Example, close_gaps, random_batch, random_view
+from pyg_merge.image.inputs import as_grid
+from pyg_merge.image.training_data import samples_of
 
 
 def test_thin_gaps_close_and_wide_ones_stay():
@@ -37,9 +39,8 @@ def test_boundary_targets_lie_between_unlike_pixels():
 
 
 def test_a_part_of_a_large_image_is_held_out():
-    image, regions = torch.randn(1, 60, 250), np.indices((1, 60, 250), np.int32)[1] // 20
-    first, second = split_example(Example(image, regions))
-    assert torch.equal(torch.cat([first.image, second.image], dim=2), image)
-    assert second.regions.shape == (1, 60, 51)
-    regions[..., 190:] = 0
-    assert split_example(Example(image, regions)) is None
+    image, regions = np.ones((60, 250)), np.indices((60, 250))[0] // 20
+    first, second = samples_of([as_grid(None, image)], [regions], None)[1][0].split()
+    assert (first.box[1], second.box) == (slice(0, 199), np.s_[0:60, 199:250])
+    regions[:, 190:] = 0
+    assert samples_of([as_grid(None, image)], [regions], None)[1][0].split() is None

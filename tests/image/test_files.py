@@ -13,6 +13,7 @@ from scipy.io import savemat
 
 from pyg_merge.image import files
 from pyg_merge.image.files import read_image, read_labels
+from pyg_merge.image.overlay import draw_boundaries
 
 IDS = np.arange(35).reshape(5, 7) // 3
 COLOURS = np.random.default_rng(0).integers(0, 256, (12, 3), dtype=np.uint8)
@@ -101,7 +102,7 @@ IMAGES = {
     "planar.tif": (tiff(RGB.transpose(2, 0, 1), photometric="rgb", planarconfig="separate"), RGB),
     "float.tif": (tiff(MANY[..., 0]), MANY[..., 0]),
     "channels-last.tif": (tiff(MANY), MANY),
-    "channels-first.tif": (tiff(MANY.transpose(2, 0, 1)), MANY),
+    "channels-first.tif": (tiff(MANY.transpose(2, 0, 1)[:2]), MANY[..., :2]),
     "imagej.tif": (tiff(MANY.transpose(2, 0, 1), imagej=True), MANY),
     "channels.ome.tif": (tiff(MANY.transpose(2, 0, 1), metadata={"axes": "CYX"}), MANY),
     "array.npy": (npy(MANY), MANY),
@@ -305,10 +306,9 @@ def test_bsds_files_give_every_annotator(tmp_path):
         (read_labels, "a.npy", npy(np.array([{}])), "objects"),
         (read_labels, "a.tif", tiff(GREY, compression="jpeg2000"), "lossy"),
         (read_labels, "a.tif", tiff(GREY, compression="jpegxl"), "lossy"),
-        (read_image, "a.tif", tiff(MANY, imagej=True, metadata={"axes": "ZYX"}), "stack"),
-        (read_image, "a.tif", pages(*FOUR[:3]), "stack"),
+        (read_image, "a.tif", pages(*FOUR[:3]), "--axes"),
         (read_image, "a.tif", pages(RGB, RGB[1:]), "stack"),
-        (read_image, "a.tif", tiff_parts((RGB, {}), (RGB, {})), "stack"),
+        (read_image, "a.tif", tiff_parts((RGB, {}), (RGB, {})), "--axes"),
         (read_image, "a.gif", pages(RGB, GREY), "frames"),
         (read_image, "a.png", lambda path: path.write_text("text"), "unknown format"),
         (read_image, "a.tif", lambda path: path.write_bytes(b"II*\0\xff\0\0\0"), "truncated"),
@@ -384,7 +384,7 @@ def test_many_segments_are_never_wrapped():
 
 def test_an_overlay_changes_only_the_boundaries():
     labels = np.tile(np.arange(7) // 4, (5, 1))
-    changed = (files.draw_boundaries(RGB, labels) != RGB).any(2)
+    changed = (draw_boundaries(RGB, labels) != RGB).any(2)
     assert (changed == np.isin(np.arange(7), [3, 4])).all()
 
 
@@ -394,5 +394,5 @@ def test_an_outlier_leaves_an_overlay_readable(outlier):
         size=(50, 60)
     )
     image[3, 4] = outlier
-    picture = files.draw_boundaries(image, np.ones((50, 60), int))
+    picture = draw_boundaries(image, np.ones((50, 60), int))
     assert np.abs(picture[20, :, 0] - np.linspace(0, 255, 60)).max() < 8

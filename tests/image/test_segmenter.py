@@ -218,7 +218,8 @@ def test_grey_and_its_range_do_not_matter(segmenter, photo):
     [
         (np.zeros(5), {}, "shape"),
         (np.zeros((0, 5)), {}, "no pixels"),
-        (np.zeros((3, 9, 9)), {}, "9 channels"),
+        (np.zeros((3, 9, 9)), {}, "--axes"),
+        (np.zeros((9, 9, 2)), {}, "2 channels"),
         (np.arange(256, dtype=np.uint8).reshape(8, 8, 4), {}, "4 channels"),
         (np.eye(4), {"channels": [1]}, "channels 0 to 0"),
         (np.array([[1, np.nan, 2]]), {"num_segments": 1}, "2 separate pieces"),

@@ -11,7 +11,7 @@ from torch import nn
 
 from pyg_merge import Segmenter, metrics
 from pyg_merge.image import network_training
-from pyg_merge.image.arrays import as_regions, prepare
+from pyg_merge.image.arrays import as_regions
 from pyg_merge.image.backbone import Backbone
 from pyg_merge.image.muon import orthogonalise
 from pyg_merge.segment import training
@@ -123,7 +123,10 @@ def test_a_pretrained_transformer_knows_what_belongs_together(timm):
         timm.create_model(name, pretrained=True)
     except OSError:
         pytest.skip("needs the weights from the model hub")
-    halves = [prepare(photo[100:260, 150:310], 3, True, None)[0] for photo in (chelsea(), coffee())]
+    halves = [
+        torch.tensor(photo[100:260, 150:310]).permute(2, 0, 1) for photo in (chelsea(), coffee())
+    ]
+    halves = [(half - half.float().mean()) / half.float().std() for half in halves]
     with torch.no_grad():
         tokens = Backbone(name, 3, pretrained=True)(torch.cat(halves, 2)[None])[-1][0]
     assert tokens.shape == (384, 10, 20)

@@ -27,7 +27,11 @@ def test_a_saved_model_gives_the_same_segments(tmp_path, device):
     segmenter.threshold, segmenter.working_pixels = 0.97, None
     segmenter.save(tmp_path / "model")
     assert header(tmp_path / "model") == {
-        "format_version": 2,
+        "format_version": 3,
+        "boundaries": False,
+        "settle": False,
+        "offsets": None,
+        "invert": False,
         "domain": "image",
         "dimensions": 2,
         "spacing": None,
@@ -49,7 +53,7 @@ def test_a_saved_model_gives_the_same_segments(tmp_path, device):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 3, "new": 1}, "version 3.*upgrade"),
+        ({"format_version": 4, "new": 1}, "version 4.*upgrade"),
         ({"channels": 4}, "altered"),
         ({"threshold": 0.123}, "altered"),
     ],

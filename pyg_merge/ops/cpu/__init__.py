@@ -1,8 +1,10 @@
 """Numba forms of the primitives. `..reference` documents each one."""
 
+from .basins import basins
 from .boundary_scores import boundary_scores
 from .choices import join_effects, softmax_gradient
 from .closure import closure, closure_backward
+from .contacts import grid_contacts
 from .distances import distance_gradients, distance_scores
 from .edges import directed, overlap, undirected
 from .entropy import region_entropy, region_entropy_backward
@@ -22,6 +24,7 @@ from .selection import ranking, select_edges
 from .vectors import flatnonzero, pick
 
 __all__ = [
+    "basins",
     "boundary_scores",
     "closure",
     "closure_backward",
@@ -32,6 +35,7 @@ __all__ = [
     "distance_gradients",
     "distance_scores",
     "flatnonzero",
+    "grid_contacts",
     "join_effects",
     "max_times",
     "max_times_backward",

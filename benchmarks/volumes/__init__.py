@@ -1,0 +1,1 @@
+"""Volumes: learned merging, training from raw voxels, and speed."""

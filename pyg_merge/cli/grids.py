@@ -1,0 +1,123 @@
+"""The files and options that make up one image or volume, for all three commands."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import typer
+
+if TYPE_CHECKING:
+    from ..image.grid import Grid
+    from ..image.model import ImageConfig
+    from ..image.placement import Placement
+    from ..image.sources import Location
+    from ..image.stack import Stack
+
+
+class Case(NamedTuple):
+    """The files of one input, by their arguments of `as_grid`. The first names the result."""
+
+    files: dict[str, Location]
+    labels: Location | None = None
+
+    def all_files(self) -> list[Location]:
+        return [*self.files.values(), *([self.labels] if self.labels else [])]
+
+    @property
+    def lead(self) -> Location:
+        return next(iter(self.files.values()))
+
+
+@dataclass
+class GridOptions:
+    """As they are typed."""
+
+    boundaries: str | None
+    superpixels: str | None
+    mask: str | None
+    channels: str | None
+    axes: str | None
+    spacing: str | None
+    offsets: str | None
+    invert: bool | None
+
+    def __post_init__(self) -> None:
+        steps = self.offsets and [_numbers(x, "--offsets", int) for x in self.offsets.split(";")]
+        self.arguments: dict[str, Any] = {
+            "channels": _numbers(self.channels, "--channels", int),
+            "spacing": _numbers(self.spacing, "--spacing", float),
+            "offsets": steps,
+            "invert": self.invert,
+        }
+
+    def cases(self, images: Sequence[Location] | None, labels: str | None = None) -> list[Case]:
+        """Each image with its other files, or without images each boundary map."""
+        from ..image.folders import label_files, list_files, partners
+
+        others = {"boundaries": self.boundaries, "superpixels": self.superpixels, "mask": self.mask}
+        if images is None:
+            columns = {"boundaries": (images := list_files(others.pop("boundaries") or ""))}
+        else:
+            columns = {"image": list(images)}
+        columns |= {role: partners(images, x, role) for role, x in others.items() if x is not None}
+        truths = [None] * len(images) if labels is None else label_files(images, labels)
+        rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+        return list(map(Case, rows, truths))
+
+    def read(self, case: Case, config: ImageConfig | None) -> tuple[Grid, Stack]:
+        """A grid and its labels, in memory."""
+        from ..image.inputs import beside
+        from ..image.sources import open_labels
+
+        assert case.labels is not None
+        labels = open_labels(case.labels).stated()
+        grid = self.open(case, config, labels)[0].load()
+        return grid, beside(grid.lead, labels, str(case.labels), "first").load()
+
+    def open(
+        self, case: Case, config: ImageConfig | None, labels: Any = None, stored: bool = False
+    ) -> tuple[Grid, Placement]:
+        """Its grid, of which only pictures are read yet. `labels` may help to tell its axes."""
+        import numpy as np
+
+        from ..image.inputs import as_grid
+        from ..image.placement import Placement
+        from ..image.sources import open_image, open_labels
+
+        stored, sources = stored or self.axes is not None, {}
+        for role, name in case.files.items():
+            source = (
+                open_labels(name, stored, False)
+                if role == "superpixels"
+                else open_image(name, stored)
+            )
+            decoded = isinstance(data := source.data, np.ndarray)
+            if decoded and role in ("boundaries", "mask") and (data == data[..., :1]).all():
+                source = source._replace(data=data[..., :1])  # grey, saved as RGB
+            sources[role] = source
+        lead = next(iter(sources.values()))
+        grid = as_grid(
+            config,
+            **{role: source.stated() for role, source in sources.items()},
+            **self.arguments,
+            axes=None if isinstance(lead.data, np.ndarray) else self.axes,
+            labels=labels,
+            name=str(case.lead),
+        )
+        places = [source.placement for source in sources.values()]
+        placement = next((x for x in places if x.needs_tiff), lead.placement)
+        if self.spacing is None:
+            spacing = placement.spacing(grid.lead.space)
+            return replace(grid, spacing=tuple(spacing)) if spacing else grid, placement
+        sizes = placement.voxel[0] | dict(zip(grid.lead.space, grid.spacing or (), strict=True))
+        given = Placement.of_voxel(sizes, placement.voxel[1])._replace(origin=placement.origin)
+        return grid, placement if placement.geo_tags else given
+
+
+def _numbers(text: str | None, option: str, kind: type) -> list[Any] | None:
+    try:
+        return None if text is None else [kind(part) for part in text.split(",")]
+    except ValueError:
+        raise typer.BadParameter(f"{option} takes numbers between commas, not {text!r}") from None

@@ -1,0 +1,89 @@
+"""What `evaluate` compares, and its scores."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from skimage.measure import label
+
+from .. import metrics
+from ..image.arrays import UNLABELLED, as_ids, as_regions, on_background
+from ..image.boxes import whole
+from ..image.inputs import beside
+from ..image.model import prepare
+from ..image.segmenter import Segmenter
+from ..image.sources import open_labels
+from ..image.stack import Stack, guess_axes
+from .grids import Case, GridOptions
+
+Row = tuple[list[float], metrics.Matches]
+
+
+class Frame(NamedTuple):
+    """One time point."""
+
+    found: NDArray[Any]
+    ids: NDArray[Any]
+    """[annotators, ...]"""
+    zero: NDArray[np.bool_]
+    """Where the stored label is 0, even if that is declared to be no data."""
+    valid: NDArray[np.bool_] | None
+
+
+def fresh_frames(
+    case: Case, inputs: GridOptions, segmenter: Segmenter, cut: tuple[Any, ...]
+) -> Iterator[Frame]:
+    grid, labels = inputs.read(case, segmenter.config)
+    model, truths = segmenter._model_for(grid), _truths(case, grid.lead, labels)
+    for frame, found, truth in zip(
+        grid.frames(), segmenter._segment(grid, *cut), truths, strict=True
+    ):
+        yield Frame(found, *truth, prepare(model, frame).values(whole(grid.shape))[2])
+
+
+def finished_frames(case: Case, axes: str | None, background: bool) -> Iterator[Frame]:
+    assert case.labels is not None
+    data, stated, _ = open_labels(case.lead)
+    axes = axes.upper().replace("C", "") if axes else stated
+    axes = axes or guess_axes(data.shape, str(case.lead), data.shape, None, True)
+    (stack := Stack.of(data, axes, str(case.lead))).check_size()
+    stack = stack.load()
+    labels = beside(stack, open_labels(case.labels).stated(), str(case.labels), "first").load()
+    for time, truth in enumerate(_truths(case, stack, labels)):
+        found = as_ids(stack.at(time).read()[..., 0], str(case.lead)).clip(min=0)
+        if background and found.min() == 0 and len(np.unique(found)) == 2:  # a binary mask
+            found = label(found)
+        yield Frame(found, *truth, None)
+
+
+def score(frame: Frame, ignore_label: int | None, background: bool, iou: float) -> Row:
+    found, ids, zero, valid = frame
+    truth = as_regions(ids, found.shape, ignore_label, "the labels")
+    # An unlabelled 0 still counts here, or objects that flood the background would match.
+    objects = on_background(truth, zero & background)
+    if valid is not None:
+        truth[:, ~valid] = objects[:, ~valid] = UNLABELLED
+    matches = metrics.match_objects(found, objects, iou, 0 if background else None)
+    if label(found == 0, return_num=True)[1] > 1:  # a background, whose pieces are all 0
+        truth = np.where(truth >= 0, objects, truth)
+    count = len(np.unique(found[found > 0] if background else found))
+    return [*metrics.compare(found, truth), *metrics.split_and_merge(found, truth), count], matches
+
+
+def summary(rows: list[Row]) -> dict[str, float]:
+    """The means of the region scores, and F1 over all objects."""
+    regions, counts = zip(*rows, strict=True)
+    names = *metrics.Scores._fields, "vi_split", "vi_merge", "segments"
+    scores = dict(zip(names, np.mean(regions, axis=0).tolist(), strict=True))
+    matches = metrics.Matches(*np.sum(counts, axis=0).tolist())
+    scores |= {name: getattr(matches, name) for name in ("f1", "precision", "recall")}
+    return {name: round(value, 6) for name, value in scores.items()} | {"images": len(rows)}
+
+
+def _truths(case: Case, lead: Stack, labels: Stack) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+    assert case.labels is not None
+    stored = Stack(open_labels(case.labels, masked=False).data, labels.axes).load()
+    for time in range(lead.length("T")):
+        ids, plain = (np.moveaxis(stack.at(time).read(), -1, 0) for stack in (labels, stored))
+        yield ids, plain == 0

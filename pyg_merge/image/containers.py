@@ -1,0 +1,177 @@
+"""Arrays in HDF5 files and Zarr stores: finding them, their axes and their scale, and writing."""
+
+import io
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .extras import import_extra
+from .placement import MICRONS, Placement
+
+HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5")
+
+_UNITS = {"angstrom": "Å", "nanometer": "nm", "micrometer": "µm", "millimeter": "mm", "meter": "m"}
+_UNITS |= {"centimeter": "cm"}
+_CHUNK = {2: 1024, 3: 128}
+
+
+def is_zarr(path: Path) -> bool:
+    return any((path / name).is_file() for name in ("zarr.json", ".zarray", ".zgroup"))
+
+
+def open_hdf5(path: Path, key: str | None) -> tuple[str, Any, Any, str | None, Placement]:
+    """The name, shape, dtype, axes and placement of the array that is named, or of the only one."""
+    h5py = import_extra("h5py", "volumes")
+    with h5py.File(path, "r") as file:
+        names: list[str] = []
+        file.visititems(lambda name, x: names.append(name) if getattr(x, "ndim", 0) > 1 else None)
+        array = file[key := _choose(names, key, path)]
+        labels = [dimension.label for dimension in array.dims]
+        axes = _stated_axes(array.attrs, labels, array.ndim)
+        return key, array.shape, array.dtype, axes, _stated_scale(array.attrs, axes)
+
+
+def read_hdf5(path: Path, key: str, index: Any) -> NDArray[Any]:
+    with import_extra("h5py", "volumes").File(path, "r") as file:
+        return file[key][index]
+
+
+def open_zarr(store: str | Path, key: str | None) -> tuple[Any, str | None, Placement]:
+    """An array, the finest level of an OME-Zarr image, or the only array of a group."""
+    zarr = import_extra("zarr", "volumes")
+    node = root = zarr.open(store, mode="r")
+    if key is not None or not (isinstance(node, zarr.Array) or _multiscale(node)):
+        if key is None or key not in root:
+            members = root.members(max_depth=None)
+            key = _choose(sorted(k for k, x in members if getattr(x, "ndim", 0) > 1), key, store)
+        node = root[key]
+    group = node
+    if isinstance(node, zarr.Array) and key is not None:  # it may be a level
+        group = root[key.rpartition("/")[0]] if "/" in key else root
+    if (image := _multiscale(group)) is not None:
+        levels = {level["path"]: level for level in image["datasets"]}
+        level = levels.get(node.basename) if node is not group else image["datasets"][0]
+        if level is not None:
+            return group[level["path"]], *_ome_placement(image, level)
+    if not isinstance(node, zarr.Array):
+        raise ValueError(f"{key} is a group, not an array")
+    names = getattr(node.metadata, "dimension_names", None) or node.attrs.get("_ARRAY_DIMENSIONS")
+    axes = _stated_axes(node.attrs, names or (), node.ndim)
+    return node, axes, _stated_scale(node.attrs, axes)
+
+
+def encode_hdf5(values: NDArray[Any], axes: str, placement: Placement, name: str) -> bytes:
+    with import_extra("h5py", "volumes").File(contents := io.BytesIO(), "w") as file:
+        array = file.create_dataset(name, data=values, compression="gzip", compression_opts=1)
+        for dimension, axis in zip(array.dims, axes, strict=True):
+            dimension.label = axis.lower()
+        sizes, unit = placement.voxel
+        space = [axis for axis in axes if axis != "T"]
+        if unit in MICRONS and all(axis in sizes for axis in space):
+            array.attrs["element_size_um"] = [sizes[axis] * MICRONS[unit] for axis in space]
+        elif all(axis in sizes for axis in space):
+            array.attrs["voxel_size"] = [sizes[axis] for axis in space]
+    return contents.getvalue()
+
+
+def encode_zarr(values: NDArray[Any], axes: str, placement: Placement) -> dict[str, bytes]:
+    """The files of an OME-Zarr image, whose axes have a fixed order."""
+    order, files = "".join(axis for axis in "TZYX" if axis in axes), {}  # type: ignore[var-annotated]
+    values = values.transpose([axes.index(axis) for axis in order])
+    store = import_extra("zarr", "volumes").storage.MemoryStore(files)
+    create_ome_zarr(store, values.shape, values.dtype, order, placement)[...] = values
+    return {name: contents.to_bytes() for name, contents in files.items()}
+
+
+def create_ome_zarr(
+    store: Any, shape: Sequence[int], dtype: Any, axes: str, placement: Placement
+) -> Any:
+    """The one level of a new OME-Zarr 0.5 image, which is a label image if it holds integers."""
+    zarr, (sizes, unit) = import_extra("zarr", "volumes"), placement.voxel
+    units = next(({"unit": name} for name, symbol in _UNITS.items() if symbol == unit), {})
+    described = [
+        {"name": a.lower(), "type": "time"}
+        if a == "T"
+        else {"name": a.lower(), "type": "space"} | units
+        for a in axes
+    ]
+    steps = [{"type": "scale", "scale": [float(sizes.get(axis, 1)) for axis in axes]}]
+    if placement.origin:
+        steps += [
+            {"type": "translation", "translation": [placement.origin.get(a, 0.0) for a in axes]}
+        ]
+    level = {"path": "0", "coordinateTransformations": steps}
+    ome: dict[str, Any] = {
+        "version": "0.5",
+        "multiscales": [{"name": "labels", "axes": described, "datasets": [level]}],
+    }
+    ome |= {"image-label": {}} if np.dtype(dtype).kind in "iu" else {}
+    side = _CHUNK[2 + (dict(zip(axes, shape, strict=True)).get("Z", 1) > 1)]
+    chunks = [1 if axis == "T" else min(side, n) for axis, n in zip(axes, shape, strict=True)]
+    array = zarr.create_array(
+        store, name="0", shape=shape, dtype=dtype, chunks=chunks, dimension_names=list(axes.lower())
+    )
+    zarr.open_group(store, mode="r+").update_attributes({"ome": ome})
+    return array
+
+
+def _choose(names: list[str], key: str | None, path: Any) -> str:
+    if key is None and len(names) == 1:
+        return names[0]
+    if key is not None and key.strip("/") in names:
+        return key.strip("/")
+    if not names:
+        raise ValueError("it holds no image")
+    listed = ", ".join(names[:12]) + ", …" * (len(names) > 12)
+    problem = "name one of its arrays" if key is None else f"it has no array {key!r}: name one"
+    raise ValueError(f"{problem} ({listed}), as in {path}:{names[0]}")
+
+
+def _stated_axes(attributes: Mapping[str, Any], names: Sequence[Any], rank: int) -> str | None:
+    """From the array's own names for them, or from those of ilastik or an `axes` attribute."""
+    if "axistags" in attributes:
+        names = [axis["key"] for axis in json.loads(attributes["axistags"])["axes"]]
+    elif not any(names):
+        given = attributes.get("axes", attributes.get("axis_names", ()))
+        names = given.decode() if isinstance(given, bytes) else given
+    words = {"time": "t", "channel": "c", "channels": "c", "band": "c", "c^": "c"}
+    axes = "".join(words.get(str(name).lower(), str(name)) for name in names).upper()
+    return axes if len(axes) == rank and set("YX") <= set(axes) <= set("TZYXC") else None
+
+
+def _stated_scale(attributes: Mapping[str, Any], axes: str | None) -> Placement:
+    for name, unit in (("element_size_um", "µm"), ("voxel_size", None), ("resolution", None)):
+        sizes = np.asarray(attributes.get(name, ()))
+        if sizes.dtype.kind in "iuf" and sizes.shape in ((2,), (3,)) and sizes.min() > 0:
+            space = [axis for axis in axes or "" if axis in "ZYX"]
+            space = space if len(space) == len(sizes) else list("ZYX"[-len(sizes) :])
+            return Placement.of_voxel(dict(zip(space, sizes.tolist(), strict=True)), unit)
+    return Placement()
+
+
+def _multiscale(node: Any) -> dict[str, Any] | None:
+    images = node.attrs.get("ome", node.attrs).get("multiscales")
+    return images[0] if images else None
+
+
+def _ome_placement(image: dict[str, Any], level: dict[str, Any]) -> tuple[str | None, Placement]:
+    given = [{"name": x} if isinstance(x, str) else x for x in image.get("axes", "tczyx")]
+    kinds = {"time": "T", "channel": "C"}
+    axes = "".join(kinds.get(axis.get("type", ""), axis["name"].upper()) for axis in given)
+    if len(axes) != len(given) or not set(axes) <= set("TZYXC"):
+        return None, Placement()
+    scale, origin = np.ones(len(axes)), np.zeros(len(axes))
+    for part in (level, image):
+        for step in part.get("coordinateTransformations", ()):
+            factor = step.get("scale", 1)
+            scale, origin = scale * factor, origin * factor + step.get("translation", 0)
+    units = [_UNITS.get(axis.get("unit", ""), "") for axis in given]
+    unit = units[axes.index("X")] or None
+    factors = np.array([MICRONS[own] / MICRONS[unit] if own and unit else 1 for own in units])
+    sizes, origins = (dict(zip(axes, (x * factors).tolist(), strict=True)) for x in (scale, origin))
+    placement = Placement.of_voxel(sizes, unit)
+    return axes, placement._replace(origin=origins if origin.any() else None)

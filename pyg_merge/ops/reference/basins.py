@@ -1,0 +1,64 @@
+"""The watershed of a grid, and the contacts between its basins."""
+
+import torch
+from torch import Tensor
+
+from .forests import components
+
+
+def basins(height: Tensor, zones: Tensor | None) -> Tensor:
+    """The cells of a 2-D or 3-D grid that descend to each minimum, numbered from 1, as int32.
+
+    A cell steps to its lowest neighbour. On a plateau it steps towards the nearest way down, and a
+    plateau with none is one minimum. Of equal steps, the first along the axes is taken. With int32
+    `zones`, only cells of one zone are neighbours, and zone 0 has no basin.
+
+    >>> basins(torch.tensor([[1., 5, 5, 5, 5, 0, 0]]), None)
+    tensor([[1, 1, 1, 2, 2, 2, 2]], dtype=torch.int32)
+    """
+    zones = torch.ones_like(height, dtype=torch.int32) if zones is None else zones
+    cell = torch.arange(height.numel(), device=height.device).view(height.shape)
+    target, lowest, levels = cell, height, []
+    for axis in range(height.dim()):
+        for shift, edge in ((1, 0), (-1, -1)):
+            other, value = cell.roll(shift, axis), height.roll(shift, axis)
+            linked = (zones.roll(shift, axis) == zones) & (zones > 0)
+            linked.select(axis, edge).fill_(False)
+            lower = linked & (value < lowest)
+            target, lowest = other.where(lower, target), value.where(lower, lowest)
+            levels.append(other.where(linked & (value == height), cell).flatten())
+    target, cell = target.flatten(), cell.flatten()
+    level = torch.stack(levels)
+    flat = ((target == cell) & (level != cell).any(0)).nonzero().squeeze(1)
+    while (drains := target[level[:, flat]] != level[:, flat]).any():
+        reached, first = drains.any(0), drains.byte().argmax(0)
+        target[flat[reached]] = level[first, flat][reached]
+        flat = flat[~reached]
+    minimum = ((target == cell) & (zones.flatten() > 0)).nonzero().squeeze(1)
+    pairs = torch.stack([flat.repeat(len(level)), level[:, flat].flatten()])
+    number = torch.zeros_like(cell)
+    number[minimum] = components(torch.searchsorted(minimum, pairs), None, len(minimum))[0] + 1
+    while not torch.equal(further := target[target], target):
+        target = further
+    return number[target].view(height.shape).int()
+
+
+def grid_contacts(labels: Tensor, count: int) -> tuple[Tensor, list[Tensor], Tensor]:
+    """Where the int32 labels of a grid, which are below `count`, differ from the ones before them.
+
+    Returns the canonical pairs of labels that touch, for each axis the flat places of the contacts,
+    and the pair of each of those in turn.
+
+    >>> grid_contacts(torch.tensor([[2, 2, 1, 0]]).int(), 3)
+    (tensor([[0, 1],
+            [1, 2]]), [tensor([], dtype=torch.int64), tensor([2, 3])], tensor([1, 0]))
+    """
+    places, keys = [], []
+    for axis in range(labels.dim()):
+        before = labels.roll(1, axis)
+        before.select(axis, 0).copy_(labels.select(axis, 0))
+        places.append((labels != before).flatten().nonzero().squeeze(1))
+        u, v = labels.flatten()[places[-1]].long(), before.flatten()[places[-1]].long()
+        keys.append(u.minimum(v) * count + u.maximum(v))
+    distinct, pair = torch.cat(keys).unique(return_inverse=True)
+    return torch.stack([distinct // count, distinct % count]), places, pair
