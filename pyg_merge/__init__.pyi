@@ -1,3 +1,4 @@
+from . import blockwise as blockwise
 from . import datasets as datasets
 from . import mesh as mesh
 from . import metrics as metrics

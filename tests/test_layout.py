@@ -14,7 +14,8 @@ LEVELS = {
     "segment": 4,
     "image": 5,
     "mesh": 5,
-    "cli": 6,
+    "blockwise": 6,
+    "cli": 7,
 }
 
 

@@ -112,7 +112,7 @@ def main(argv: list[str] | None = None) -> None:
                     seconds, memory, error = pool.submit(
                         measure, name, folder, side, setting
                     ).result()
-                    rate = f"{seconds:.2f} s, {seconds / side**3 * 1e9:.0f} ns and {memory:.1f} bytes a voxel"
+                    rate = f"{seconds / side**3 * 1e9:.0f} ns and {memory:.1f} bytes a voxel"
                     print(f"{name}{setting}, {side}³: {rate}, VI {error:.3f}", flush=True)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import typer
@@ -48,6 +48,7 @@ class GridOptions:
         self.arguments: dict[str, Any] = {
             "channels": _numbers(self.channels, "--channels", int),
             "spacing": _numbers(self.spacing, "--spacing", float),
+            "axes": self.axes,
             "offsets": steps,
             "invert": self.invert,
         }
@@ -80,40 +81,9 @@ class GridOptions:
         self, case: Case, config: ImageConfig | None, labels: Any = None, stored: bool = False
     ) -> tuple[Grid, Placement]:
         """Its grid, of which only pictures are read yet. `labels` may help to tell its axes."""
-        import numpy as np
+        from ..image.opening import open_grid
 
-        from ..image.inputs import as_grid
-        from ..image.placement import Placement
-        from ..image.sources import open_image, open_labels
-
-        stored, sources = stored or self.axes is not None, {}
-        for role, name in case.files.items():
-            source = (
-                open_labels(name, stored, False)
-                if role == "superpixels"
-                else open_image(name, stored)
-            )
-            decoded = isinstance(data := source.data, np.ndarray)
-            if decoded and role in ("boundaries", "mask") and (data == data[..., :1]).all():
-                source = source._replace(data=data[..., :1])  # grey, saved as RGB
-            sources[role] = source
-        lead = next(iter(sources.values()))
-        grid = as_grid(
-            config,
-            **{role: source.stated() for role, source in sources.items()},
-            **self.arguments,
-            axes=None if isinstance(lead.data, np.ndarray) else self.axes,
-            labels=labels,
-            name=str(case.lead),
-        )
-        places = [source.placement for source in sources.values()]
-        placement = next((x for x in places if x.needs_tiff), lead.placement)
-        if self.spacing is None:
-            spacing = placement.spacing(grid.lead.space)
-            return replace(grid, spacing=tuple(spacing)) if spacing else grid, placement
-        sizes = placement.voxel[0] | dict(zip(grid.lead.space, grid.spacing or (), strict=True))
-        given = Placement.of_voxel(sizes, placement.voxel[1])._replace(origin=placement.origin)
-        return grid, placement if placement.geo_tags else given
+        return open_grid(config, stored, **case.files, **self.arguments, labels=labels)
 
 
 def _numbers(text: str | None, option: str, kind: type) -> list[Any] | None:

@@ -2,15 +2,21 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..image import exports, files
+from ..image.arrays import TooLarge
 from ..image.grid import Grid
 from ..image.overlay import draw_grid
 from ..image.placement import Placement
 from ..image.segmenter import Segmenter
 from ..image.sources import Location
+from ..image.stack import Stack
 from ..segment.atomic import Contents
+
+_OVERLAY = {2: 4096, 3: 1024}  # the pixels in the middle of a large result that are drawn
 
 
 class Wanted(NamedTuple):
@@ -34,6 +40,26 @@ class Wanted(NamedTuple):
             raise ValueError("--outlines is for one image, and --graph for one time point")
         own = source.kind if stack or source.kind in ("h5", "zarr") else None
         return self.kind or own or ("tif" if placement.needs_tiff else "png")
+
+    def needs_blocks(self, grid: Grid) -> bool:
+        """Whether it is too large for memory. If so, all that is wanted must work in blocks."""
+        try:
+            grid.lead.check_size()
+        except TooLarge as error:
+            self.check_blocks(f"{error}, and in")
+            return True
+        return False
+
+    def check_blocks(self, start: str = "in") -> None:
+        asked = {
+            f"--format {self.kind}": self.kind not in (None, "zarr"),
+            "--segments": self.segments,
+            "--outlines": self.outlines,
+            "--graph": self.graph,
+            "--save-boundaries": self.boundaries,
+        }
+        if options := " or ".join(name for name, is_asked in asked.items() if is_asked):
+            raise ValueError(f"{start} blocks the result is Zarr, with no {options}")
 
     def suffixes(self, kind: str) -> list[str]:
         extras = {
@@ -61,7 +87,7 @@ def grid_results(
     pixels = [frame.image.read() if frame.image else None for frame in grid.frames()]
     yield encode(labels)
     if wanted.overlay:
-        yield files.encode_picture(draw_grid(grid, labels[0]))
+        yield files.encode_picture(draw_grid(grid, Stack(labels[0], grid.lead.space)))
     if wanted.table:
         tables = [
             exports.region_table(*frame, placement) for frame in zip(labels, pixels, strict=True)
@@ -73,3 +99,31 @@ def grid_results(
         yield exports.encode_graph(exports.adjacency_graph(labels[0], pixels[0]))
     if wanted.boundaries:
         yield encode(segmenter._boundaries(grid))
+
+
+class Blocks:
+    """Segments in blocks, on a cluster that starts when it is first needed."""
+
+    def __init__(
+        self, stack: ExitStack, scheduler: str | None, workers: int | None, options: tuple[Any, ...]
+    ) -> None:
+        self._stack, self._cluster, self._options = stack, (scheduler, workers), options
+        self._client = None
+
+    def results(
+        self, segmenter: Segmenter, grid: Grid, placement: Placement, wanted: Wanted, out: Path
+    ) -> Iterator[Contents]:
+        """Write the labels to `out`, and give the contents for the other `suffixes`."""
+        from ..blockwise.cluster import connect
+        from ..blockwise.run import Options, label_stack, run_blocks
+
+        wanted.check_blocks()
+        self._client = self._client or self._stack.enter_context(connect(*self._cluster, True))
+        options = Options(wanted.threshold, wanted.min_size, wanted.table, *self._options)
+        labels, table = run_blocks(self._client, segmenter, grid, placement, out, options)
+        if wanted.overlay:
+            yield files.encode_picture(
+                draw_grid(grid, label_stack(labels), _OVERLAY[len(grid.shape)])
+            )
+        if table is not None:
+            yield exports.encode_table(table)

@@ -1,5 +1,6 @@
 """`pyg-merge segment`."""
 
+from contextlib import ExitStack
 from enum import Enum
 from pathlib import Path
 from typing import Annotated
@@ -54,6 +55,19 @@ def segment(
     save_boundaries: Annotated[
         bool, Option("--save-boundaries", help="Also write <stem>.boundaries.<format>.")
     ] = False,
+    workers: Annotated[
+        int | None, Option(min=1, metavar="N", help="Segment in blocks, on N processes here.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Segment in blocks, on this Dask cluster.")
+    ] = None,
+    block_size: Annotated[
+        int | None, Option(min=1, metavar="PIXELS", help="Segment in blocks of about this side.")
+    ] = None,
+    work: Annotated[
+        Path | None,
+        Option(file_okay=False, metavar="DIR", help="For the blocks' files. Default: --out."),
+    ] = None,
     full_resolution: options.FullResolution = False,
     device: options.Device = "cpu",
     overwrite: options.Overwrite = False,
@@ -64,11 +78,15 @@ def segment(
     if not images and boundaries is None:
         raise typer.BadParameter("give images, or --boundaries")
 
+    if workers and scheduler:
+        raise typer.BadParameter("give --workers or --scheduler, not both")
+    in_blocks = bool(workers or scheduler or block_size or work)
+
     from tqdm import tqdm
 
     from ..image.folders import Destinations, list_files
     from ..image.sources import Location
-    from .results import Wanted, grid_results
+    from .results import Blocks, Wanted, grid_results
 
     failures: list[object] = []
     sources = []
@@ -76,19 +94,27 @@ def segment(
         with file_errors(name, failures):
             sources += list_files(name)
     with fatal_errors():
-        segmenter = load_segmenter(model, device, full_resolution, segments, threshold)
+        segmenter = load_segmenter(
+            model, "cpu" if scheduler else device, full_resolution, segments, threshold
+        )
         cases = inputs.cases(list(dict.fromkeys(sources)) if images else None)
         files = [file for case in cases for file in case.all_files()]
         destinations = Destinations([*files, Location.of(model)] if model else files, overwrite)
     extras = overlay, table, outlines, graph, save_boundaries
     wanted = Wanted(segments, threshold, min_size, kind and kind.value, *extras)
-    for case in tqdm(cases, "Segmenting", disable=quiet):
-        with file_errors(case.lead, failures):
-            grid, placement = inputs.open(case, segmenter.config)
-            own = wanted.format_for(case.lead, grid, placement)
-            targets = {suffix: out / f"{case.lead.stem}{suffix}" for suffix in wanted.suffixes(own)}
-            for target in targets.values():
-                destinations.claim(target, case.lead)
-            results = grid_results(segmenter, grid, placement, wanted, own)
-            destinations.write(dict(zip(targets.values(), results, strict=True)))
+    with ExitStack() as stack:
+        blocks = Blocks(stack, scheduler, workers, (block_size, work, device, overwrite, not quiet))
+        for case in tqdm(cases, "Segmenting", disable=quiet):
+            with file_errors(case.lead, failures):
+                grid, placement = inputs.open(case, segmenter.config, stored=in_blocks)
+                blockwise = in_blocks or wanted.needs_blocks(grid)
+                own = "zarr" if blockwise else wanted.format_for(case.lead, grid, placement)
+                targets = [out / f"{case.lead.stem}{suffix}" for suffix in wanted.suffixes(own)]
+                for target in targets:
+                    destinations.claim(target, case.lead)
+                if blockwise:
+                    results = blocks.results(segmenter, grid, placement, wanted, targets.pop(0))
+                else:
+                    results = grid_results(segmenter, grid, placement, wanted, own)
+                destinations.write(dict(zip(targets, results, strict=True)))
     raise typer.Exit(1 if failures else 0)

@@ -81,6 +81,7 @@ def train(
                 threshold, covering, vi, f1 = segmenter.validation
                 scores = f"covering {covering:.3f} and VI {vi:.2f}"
                 scores = scores if f1 is None else f"F1 {f1:.3f}, {scores}"
-                typer.echo(f"Saved {out}: threshold {threshold:.2f}, held-out {scores}")
+                scores = scores if boundaries else f"held-out {scores}"
+                typer.echo(f"Saved {out}: threshold {threshold:.2f}, {scores}")
                 if boundaries is None:
                     typer.echo(_DECISIONS[segmenter.background])

@@ -65,6 +65,18 @@ class Rule:
         chosen = (step.chosen ^ doubtful).index_fill_(0, kept, True)
         return graph, record(graph, scores.value, chosen)
 
+    def votes(self, graph: Graph, threshold: float, own: Tensor) -> Round:
+        """What the `own` nodes choose in an unbounded `"absorb"` round, in a part of a graph.
+
+        The other nodes lack edges there. Made a little larger, they choose no pair of equal sizes,
+        and so the pairs that they do choose are those with a larger node.
+        """
+        score, size = self.scorer(graph).value, 2 * graph.size + ~own
+        chosen = ops.select_edges(score, graph.pairs, graph.x, size, threshold, False)
+        edges = flatnonzero(chosen)
+        u, v = graph.pairs[:, edges]
+        return record(graph, score, edges[own[u.where(size[u] < size[v], v)]])
+
     def score(self, graph: Graph) -> tuple[Graph, Scores]:
         scores = self.scorer(graph)
         if scores.read_context or self.rounds == 1:

@@ -16,7 +16,7 @@ from torch_geometric.data import Data
 from torch_geometric.utils import to_undirected
 
 from .arrays import as_array
-from .boxes import cells, whole
+from .boxes import whole
 from .extras import import_extra
 from .files import encode_labels
 from .placement import Placement
@@ -39,9 +39,7 @@ def region_table(
         if labels.shape not in (pixels.shape, pixels.shape[:-1]):
             raise ValueError(f"`labels` must have the image's shape, {list(pixels.shape)}")
         pixels = pixels.reshape(*labels.shape, -1)
-    boxes = cells(whole(labels.shape), 2048 if labels.ndim == 2 else 160)
-    parts = [Tally.of(labels[box], None if pixels is None else pixels[box], box) for box in boxes]
-    return placed_table(Tally.combine(parts), placement)
+    return placed_table(Tally.of_parts(labels, pixels, whole(labels.shape)), placement)
 
 
 def placed_table(tally: Tally, placement: Placement | None) -> Table:

@@ -15,8 +15,20 @@ from .. import ops
 from ..ops import flatnonzero, pick, segment_mean
 from ..segment.region_graph import Contacts
 from .boxes import Box, overlap, shape_of, whole, within
-from .fields import Fields, Take
+from .fields import Fields, Take, shifted
 from .grid import Grid
+
+
+class Face(NamedTuple):
+    """A tile's pixels along a seam, flattened."""
+
+    labels: Tensor
+    level: Tensor
+    """The strength."""
+    floor: Tensor
+    """The pixels with no lower neighbour in the tile."""
+    attr: Tensor
+    """On the near side, the features of the contacts with the tile before."""
 
 
 class Piece(NamedTuple):
@@ -29,8 +41,8 @@ class Piece(NamedTuple):
     names: Tensor
     """The user's superpixel that each fragment lies in, if there are any."""
     contacts: Contacts
-    faces: list[Tensor]
-    """For each axis, the features of the contacts with the tile before, if there is one."""
+    faces: dict[tuple[int, int], Face]
+    """Those that touch another tile, by their axis and their place along it, 0 or -1."""
 
 
 def cut_tile(fields: Fields, grid: Grid, tile: Box, block: int | None = None) -> Piece:
@@ -58,31 +70,50 @@ def cut_tile(fields: Fields, grid: Grid, tile: Box, block: int | None = None) ->
     if ids is not None:
         names.scatter_(0, labels.flatten().long(), ids.flatten())
     contacts = _contacts(fields, labels, count, grid.stretch)
-    faces = [
-        _rows(fields, axis, lambda plane, k=axis: plane.select(k, 0).flatten())  # type: ignore[misc]
-        if span.start > grid.box[axis].start
-        else x.new_empty(0, 0)
-        for axis, span in enumerate(tile)
-    ]
+    faces = {
+        (axis, side): _face(fields, labels, strength, axis, side)
+        for axis, (span, limits) in enumerate(zip(tile, grid.box, strict=True))
+        for side, touches in ((0, span.start > limits.start), (-1, span.stop < limits.stop))
+        if touches
+    }
     return Piece(labels, x[1:], area[1:], names[1:], contacts, faces)
 
 
-def seam(before: Tensor, after: Tensor, attr: Tensor, length: int) -> Contacts:
-    """The contacts between the last labels of one tile and the first of the next.
+def seam(before: Face, after: Face, length: int) -> Contacts:
+    """The contacts between a tile and the next, each of this `length`. Pairs are in that order.
 
-    A pair has a node of the first tile, and then one of the second. Each has this `length`.
+    A basin that the seam has cut drains across it. Its two parts are described by that place
+    alone, as the rest of the cut runs up their walls, and would look like a boundary.
     """
-    before, after = before.flatten().long(), after.flatten().long()
-    places, count = flatnonzero((before > 0) & (after > 0)), int(before.max())
-    pairs = torch.stack([pick(before, places), pick(after, places) + count]) - 1
-    found = Contacts(pairs, torch.full_like(places, length), pick(attr, places))
-    found = Contacts.combine([found], count + int(after.max()))
-    found.pairs[1] -= count
-    return found
+    places = flatnonzero((before.labels > 0) & (after.labels > 0))
+    count = int(before.labels.max())
+    ends = torch.stack([pick(before.labels, places), pick(after.labels, places) + count]).long() - 1
+    nodes = torch.arange(count + int(after.labels.max()), device=places.device)
+    pairs, total, pair = ops.quotient(ends, nodes, len(nodes), torch.full_like(places, length))
+    drains = before.floor & (after.level <= before.level) | after.floor & (
+        before.level <= after.level
+    )
+    weight = 1 + (pick(drains, places).long() << 24)
+    pairs[1] -= count
+    return Contacts(
+        pairs, total, segment_mean(pick(after.attr, places), pair, weight, len(total))[0]
+    )
 
 
 def face_area(stretch: tuple[int, ...], axis: int) -> int:
     return math.prod(stretch) // stretch[axis]
+
+
+def _face(fields: Fields, labels: Tensor, strength: Tensor, axis: int, side: int) -> Face:
+    def take(values: Tensor) -> Tensor:
+        return values.select(axis, side).flatten()
+
+    level = strength.select(axis, side)
+    floor = level <= strength.select(axis, (1 + 3 * side) % strength.size(axis))  # the next inwards
+    for along in range(level.dim()):
+        floor &= (level <= shifted(level, along, 1)) & (level <= shifted(level, along, -1))
+    attr = _rows(fields, axis, take) if side == 0 else level.new_empty(0)
+    return Face(take(labels).clone(), take(strength).clone(), floor.flatten(), attr)
 
 
 def _superpixels(grid: Grid, tile: Box) -> Tensor:
@@ -141,7 +172,9 @@ def _contacts(fields: Fields, labels: Tensor, count: int, stretch: tuple[int, ..
     """Where fragments meet within the tile."""
     pairs, places, pair = ops.grid_contacts(labels, count)
     rows = [_rows(fields, axis, partial(_take, own)) for axis, own in enumerate(places)]
-    areas = [own.new_full((1,), face_area(stretch, k)).expand(len(own)) for k, own in enumerate(places)]
+    areas = [
+        own.new_full((1,), face_area(stretch, k)).expand(len(own)) for k, own in enumerate(places)
+    ]
     attr, length = segment_mean(torch.cat(rows), pair, torch.cat(areas), pairs.size(1))
     contacts = Contacts(pairs, length, attr)
     if fields.far:

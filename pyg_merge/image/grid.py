@@ -61,7 +61,7 @@ class Grid:
     spacing: tuple[float, ...] | None = None
     chosen: Sequence[int] | None = None
 
-    # What `survey` decides.
+    # What `model.prepare` decides.
     box: Box = ()
     """The part that is segmented. Tiles start at its corner, so a border does not shift them."""
     channels: int = 0
@@ -71,6 +71,8 @@ class Grid:
     """One for each channel, or none if the image is standard already."""
     levels: tuple[float, float] = (0.0, 1.0)
     """The values of the boundaries that mean none and a sure one."""
+    tile: int = 2**30
+    """The side of a tile."""
     zoom: int = 1
     small: Any = None
     """With a `zoom`, the standardised `box` shrunk by it, [C, h, w]."""

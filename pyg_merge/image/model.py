@@ -9,6 +9,7 @@ from typing import ClassVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
 from ..segment.model import AverageLinkage, Config, Model, RegionScorer, within
@@ -18,7 +19,7 @@ from .grid import Grid, Runner, survey
 from .map_fields import feature_counts
 from .network import EMBEDDING_CHANNELS, SLAB, PixelNetwork
 from .network_fields import EDGE_CHANNELS
-from .tiling import describe
+from .tiling import describe, tile_side
 from .zoom import shrink
 
 BUILT_IN = {name: Path(__file__).with_name(f"{name}.safetensors") for name in ("default", "nuclei")}
@@ -45,6 +46,12 @@ class ImageConfig(Config):
     boundaries: bool = False
     offsets: list[list[int]] | None = None
     invert: bool = False
+
+    def doubt(self, thresholds: NDArray[np.float64]) -> NDArray[np.float64]:
+        if self.boundaries:  # a user's maps have no usual threshold
+            return 2 * (thresholds - ImageConfig.threshold) ** 2
+        # Two objects in a volume have a wide contact, of which the rim scores as one object.
+        return super().doubt(thresholds - 0.2 * (self.background and self.dimensions == 3))
 
     def checks(self) -> dict[str, bool]:
         return super().checks() | {
@@ -139,7 +146,8 @@ def suited(model: Model | None, grid: Grid, device: torch.device) -> Model:
         return Model(config, nn.Identity(), AverageLinkage()).to(device)
     if model.config.dimensions == dimensions:
         return model
-    config = replace(settled(model.config, dimensions), threshold=ImageConfig.threshold, working_pixels=None)
+    threshold = 0.6 if model.config.background else 0.75 if dimensions == 3 else 0.5
+    config = replace(settled(model.config, dimensions), threshold=threshold, working_pixels=None)
     return Model(config, model.network, AverageLinkage().to(device))
 
 
@@ -148,10 +156,11 @@ def prepare(model: Model, grid: Grid, runner: Runner | None = None) -> Grid:
     config, runner = model.config, runner or Runner()
     reads_image = grid.boundaries is None or config.boundaries
     grid = survey(grid, config.channels * reads_image, config.normalisation == "joint", runner)
-    return shrink(grid, config.working_pixels, partial(_segment_crop, model), runner)
+    grid = shrink(grid, config.working_pixels, partial(_segment_crop, model), runner)
+    return replace(grid, tile=tile_side(grid))
 
 
-def _segment_crop(model: Model, image: torch.Tensor) -> np.ndarray:
+def _segment_crop(model: Model, image: torch.Tensor) -> NDArray[np.int32]:
     plain = Model(replace(model.config, background=False), model.network, model.scorer)
     return plain.hierarchy(describe(plain, Grid.standard(image))).cut()
 

@@ -147,6 +147,11 @@ def _volume(
             images = slices[places]
             if network.slab:
                 images = torch.cat([images, slab(around, places, stretch[normal])], dim=1)
+            elif stretch[normal] < 3:  # a network for images has less noise from the neighbours
+                at = torch.arange(places.start, places.stop, device=image.device)
+                images = (
+                    sum((slices[(at + k).clamp(0, len(slices) - 1)] for k in (-1, 1)), images) / 3
+                )
             if max(factors) > 1:
                 images = F.interpolate(images, scale_factor=tuple(factors), mode="bilinear")
             logits, embedding, parts = _run(network, images, objects)

@@ -10,6 +10,7 @@ from .arrays import choose_channels, data_and_mask, is_picture
 from .boxes import whole, with_axis
 from .grid import Grid
 from .scaling import SAMPLE, Scale, sample, standardise
+from .stack import Stack
 
 _GAP = 8
 
@@ -34,7 +35,7 @@ def draw_boundaries(image: NDArray[Any], labels: NDArray[np.integer]) -> NDArray
     return picture
 
 
-def draw_grid(grid: Grid, labels: Any, most: int | None = None) -> NDArray[np.uint8]:
+def draw_grid(grid: Grid, labels: Stack, most: int | None = None) -> NDArray[np.uint8]:
     """The first time point's `labels` on its image, or else on its boundaries.
 
     A volume shows its middle slices, with the XZ one below the XY one, and the ZY one beside it.
@@ -45,7 +46,7 @@ def draw_grid(grid: Grid, labels: Any, most: int | None = None) -> NDArray[np.ui
     )
 
     def draw(part: tuple[slice, ...], normal: int | None) -> NDArray[np.uint8]:
-        pixels, ids = grid.lead.read(part), np.asarray(labels[part])
+        pixels, ids = grid.lead.read(part), labels.read(part)[..., 0]
         if grid.image is not None:
             pixels = choose_channels(pixels, grid.chosen, is_picture(pixels))
         if normal is None:

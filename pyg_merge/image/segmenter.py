@@ -23,7 +23,7 @@ from .fields import boundary_map
 from .grid import Grid
 from .inputs import as_grid
 from .model import ImageConfig, load_image_model, new_model, prepare, suited
-from .tiling import describe, tile_fields, tile_side
+from .tiling import describe, tile_fields
 from .training import train_on_grids
 from .training_data import as_grids, samples_of
 
@@ -284,7 +284,7 @@ class Segmenter(Estimator):
         model, maps = self._model_for(grid), []
         for frame in (prepare(model, frame) for frame in grid.load().frames()):
             maps.append(np.ones(grid.shape, np.float32))
-            for tile in cells(frame.box, tile_side(frame)):
+            for tile in cells(frame.box, frame.tile):
                 maps[-1][tile] = boundary_map(tile_fields(model, frame, tile)).cpu().numpy()
         return maps
 

@@ -131,24 +131,25 @@ def _open(location: Location, stored: bool, ids: bool, masked: bool) -> Source:
     with reading(location):
         kind, (path, key) = location.kind, location
         path = path.absolute() if isinstance(path, Path) else path  # workers are in other folders
+        place = Location(path, key)
         if kind == "zarr" or isinstance(path, str):
             array, axes, placement = open_zarr(path, key)
             return Source(
-                FileArray(location, array.shape, array.dtype, array.__getitem__), axes, placement
+                FileArray(place, array.shape, array.dtype, array.__getitem__), axes, placement
             )
         if kind == "h5":
             key, shape, dtype, axes, placement = open_hdf5(Path(location.path), key)
             return Source(
-                FileArray(location, shape, dtype, partial(read_hdf5, path, key)), axes, placement
+                FileArray(place, shape, dtype, partial(read_hdf5, path, key)), axes, placement
             )
         if key is not None:
             raise ValueError("only HDF5 files and Zarr stores hold named arrays")
         if kind == "npy":
             array = np.load(path, mmap_mode="r")
-            return Source(FileArray(location, array.shape, array.dtype, partial(_read_npy, path)))
+            return Source(FileArray(place, array.shape, array.dtype, partial(_read_npy, path)))
         if kind == "mat" and ids:
             return Source(_read_bsds(path))
-        if kind == "tif" and (source := _open_tiff(location, path, stored, ids, masked)):
+        if kind == "tif" and (source := _open_tiff(place, path, stored, ids, masked)):
             return source
         raster = read_raster(path)
         if ids:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import find_objects
 
-from .boxes import Box
+from .boxes import Box, cells, moved, whole
 
 Table = dict[str, NDArray[Any]]
 
@@ -56,6 +56,17 @@ class Tally(NamedTuple):
             boxes[..., 1] + corner,
         )
         return cls(*(part[kept] for part in parts))
+
+    @classmethod
+    def of_parts(cls, labels: NDArray[np.integer], pixels: NDArray[Any] | None, box: Box) -> Tally:
+        """The same, in little memory."""
+        parts = cells(whole(labels.shape), 2048 if labels.ndim == 2 else 128)
+        return cls.combine(
+            [
+                cls.of(labels[x], pixels if pixels is None else pixels[x], moved(x, box))
+                for x in parts
+            ]
+        )
 
     @classmethod
     def combine(cls, parts: Sequence[Tally]) -> Tally:

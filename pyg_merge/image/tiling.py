@@ -16,7 +16,7 @@ from ..segment.model import Model
 from ..segment.region_graph import Contacts, RegionGraph
 from .boxes import Box, cells, shape_of, within
 from .fields import Fields
-from .fragments import cut_tile, face_area, seam
+from .fragments import Face, cut_tile, face_area, seam
 from .grid import Grid
 from .map_fields import map_fields
 from .network import STRIDE
@@ -36,7 +36,7 @@ def tile_side(grid: Grid) -> int:
 
 
 def tile_counts(grid: Grid) -> list[int]:
-    return [-(-n // tile_side(grid)) for n in shape_of(grid.box)]
+    return [-(-n // grid.tile) for n in shape_of(grid.box)]
 
 
 @torch.no_grad()
@@ -47,11 +47,15 @@ def tile_fields(model: Model, grid: Grid, tile: Box) -> Fields:
         return network_fields(model.network, grid, tile, model.config.background)
 
 
-def graph_of(grid: Grid, x: Tensor, area: Tensor, contacts: Contacts) -> Graph:
-    """Sizes and lengths count the network's pixels, or cubes as long as a voxel's shortest side."""
+def units(grid: Grid) -> tuple[float, float]:
+    """Of sizes and lengths, which count the network's pixels."""
+    return grid.zoom**-2, 1 / grid.zoom
+
+
+def _graph_of(grid: Grid, x: Tensor, area: Tensor, contacts: Contacts) -> Graph:
+    """A voxel counts as so many cubes of its shortest side."""
     pairs, length, attr = contacts
-    size = area * math.prod(grid.stretch)
-    return Graph(x, pairs, size, length, attr, unit=grid.zoom**-2, edge_unit=1 / grid.zoom)
+    return Graph(x, pairs, area * math.prod(grid.stretch), length, attr, None, None, *units(grid))
 
 
 def is_object(graph: Graph) -> Tensor:
@@ -76,30 +80,30 @@ def describe(model: Model, grid: Grid, block: int | None = None) -> RegionGraph:
     Args:
         block: As in `cut_tile`.
     """
-    leaves, tiles = np.empty(shape_of(grid.box), np.int32), cells(grid.box, tile_side(grid))
+    leaves, tiles = np.empty(shape_of(grid.box), np.int32), cells(grid.box, grid.tile)
     if not tiles:
         none = torch.zeros(0, dtype=torch.long, device=model.device)
         nothing = Contacts(none.view(2, 0), none, none.float()[:, None])
-        return RegionGraph(graph_of(grid, nothing.attr, none, nothing), none, leaves)
+        return RegionGraph(_graph_of(grid, nothing.attr, none, nothing), none, leaves)
     counts = tile_counts(grid)
     pieces, contacts, starts = [], [], [0]
-    last: dict[tuple[int, int], Tensor] = {}  # the labels at the far side of a tile, by axis
+    last: dict[tuple[int, int], Face] = {}  # the far faces that wait, by tile and axis
     for number, tile in enumerate(tiles):
         piece, start = cut_tile(tile_fields(model, grid, tile), grid, tile, block), starts[-1]
         own = torch.from_numpy(leaves[within(tile, grid.box)])
         own.copy_(piece.labels).add_(own.clamp(max=1), alpha=start)
         contacts.append(piece.contacts._replace(pairs=piece.contacts.pairs + start))
-        for axis, face in enumerate(piece.faces):
-            if len(face):
+        for (axis, side), face in piece.faces.items():
+            if side == 0:
                 before = number - math.prod(counts[axis + 1 :])
-                sides = last.pop((before, axis)), piece.labels.select(axis, 0)
-                contacts.append(seam(*sides, face, face_area(grid.stretch, axis)))
+                contacts.append(seam(last.pop((before, axis)), face, face_area(grid.stretch, axis)))
                 contacts[-1].pairs.add_(piece.area.new_tensor([[starts[before]], [start]]))
-            last[number, axis] = piece.labels.select(axis, -1).clone()
+            else:
+                last[number, axis] = face
         pieces.append((piece.x, piece.area, piece.names))
         starts.append(start + len(piece.area))
     x, area, names = map(torch.cat, zip(*pieces, strict=True))
-    graph = graph_of(grid, x, area, _joined(contacts, len(x)))
+    graph = _graph_of(grid, x, area, _joined(contacts, len(x)))
     node = None
     if grid.superpixels is not None:  # tiles have cut them apart
         tied = pick(names, graph.pairs[0]) == pick(names, graph.pairs[1])

@@ -25,12 +25,13 @@ from .tiling import describe
 
 _SIDE = {2: 512, 3: 128}  # of a view
 _HELD_OUT_SIDE, _HELD_OUT_PARTS = 256, 4  # for each volume
-_GRAPHS = {2: 4, 3: 2}
+_GRAPHS = 4
 _REUSE = 8  # how many steps each graph takes part in, on average
 _VOLUME_VIEWS = 32
 _MOST_SLICES = 48
-_RATE = 0.02
-_MAP_STEPS = 200
+_RATE, _MAP_RATE = 0.02, 0.03
+_MAP_STEPS = 250
+_MERGE_STEPS = {2: 600, 3: 300}  # at most
 _SIZE_POWER = 0.75
 _ABLE = 0.7  # in F1
 
@@ -77,7 +78,9 @@ def train_on_grids(
     task competes as it came. If it already finds most objects, it is only tuned gently. On the
     user's boundaries there is no network, and average linkage competes.
     """
-    training, held_out = hold_out(samples, Sample.split, Sample.has_boundary, rng)
+    # A scorer alone is too small to overfit, and a part of a few samples too small to judge it.
+    split = (lambda sample: (sample, sample)) if model.config.boundaries else Sample.split
+    training, held_out = hold_out(samples, split, Sample.has_boundary, rng)
     held_out = [part for sample in held_out for part in _parts(sample)]
     if model.config.boundaries:
         if background:
@@ -99,7 +102,9 @@ def train_on_grids(
         seen = (labelled_sample(model, _parts(one)[0]) for one in training[:10])
         gentle = warm and objects and (validate(model, seen).f1 or 0) > _ABLE
         steps = steps or default_steps(training, objects and not gentle)
-        merge_steps = int(np.clip(steps // 8, min(steps, 150), 600))
+        merge_steps = int(
+            np.clip(steps // 8, min(steps, 150), _MERGE_STEPS[model.config.dimensions])
+        )
         losses = train_network(model.network, training, steps, rng, objects, gentle)
         stages = [Stage("Boundaries", losses, steps, (0.01, 0.1, 0.3, 0.6, 1))]
     stages.append(Stage("Merging", _merging(model, training, merge_steps, rng), merge_steps, (1,)))
@@ -112,7 +117,10 @@ def _merging(
     model: Model, samples: list[Sample], steps: int, rng: np.random.Generator
 ) -> Iterator[float]:
     config, order = model.config, rng.permutation(len(samples))
-    side, count = _SIDE[config.dimensions], _GRAPHS[config.dimensions]
+    side, count = (
+        _SIDE[config.dimensions],
+        _GRAPHS if config.boundaries or config.dimensions == 2 else 2,
+    )
     views = max(steps * count // _REUSE, count)
     views = views if config.dimensions == 2 else min(views, _VOLUME_VIEWS)
 
@@ -133,7 +141,7 @@ def _merging(
         model.scorer.train()
         return merging_loss(model, batch, _SIZE_POWER)
 
-    return descend(model.scorer, loss, steps, _RATE)
+    return descend(model.scorer, loss, steps, _MAP_RATE if config.boundaries else _RATE)
 
 
 def _random_box(sample: Sample, side: int, rng: np.random.Generator) -> Box:

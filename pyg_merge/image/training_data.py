@@ -13,6 +13,7 @@ from .inputs import as_grid, beside
 from .model import ImageConfig, settled
 from .samples import Sample
 from .stack import Stack
+from .tiling import tile_side
 
 _PLURALS = {"image": "images", "mask": "masks"}
 
@@ -49,7 +50,7 @@ def samples_of(
             grid.frames(), frame_labels(grid, truth, f"`labels[{i}]`"), strict=True
         ):
             frame = survey(frame, config.channels, config.normalisation == "joint", Runner())
-            samples.append(Sample.of(frame, labels, ignore))
+            samples.append(Sample.of(replace(frame, tile=tile_side(frame)), labels, ignore))
     if not any(samples):
         raise ValueError("`labels` show no boundary to learn: nothing is labelled")
     return config, list(filter(None, samples))

@@ -4,7 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from .. import ops
@@ -36,6 +38,14 @@ class Config:
         for name, is_valid in self.checks().items():
             if not is_valid:
                 raise ValueError(f"`{name}` cannot be {getattr(self, name)!r}")
+
+    def doubt(self, thresholds: NDArray[np.float64]) -> NDArray[np.float64]:
+        """What each threshold must gain over the usual one, on a single held-out region.
+
+        Lower ones need most: a few examples rarely show the wrong merge that ruins a result.
+        """
+        offset = thresholds - type(self).threshold
+        return np.where(offset < 0, 60, 4) * offset**2
 
     def checks(self) -> dict[str, bool]:
         return {

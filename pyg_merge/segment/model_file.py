@@ -62,6 +62,11 @@ def load_model(path: Path, kind: type[Config], build: Callable[[Any], Model]) ->
     return model.eval()
 
 
+def model_digest(model: Model) -> str:
+    """A checksum of its weights."""
+    return _digest("", {name: x.cpu().contiguous() for name, x in model.state_dict().items()})
+
+
 def _digest(header: str, weights: dict[str, Tensor]) -> str:
     digest = hashlib.sha256(header.encode())
     for name, tensor in sorted(weights.items()):

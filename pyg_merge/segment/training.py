@@ -9,11 +9,8 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from ..graph.graph import Graph
-from ..graph.hierarchy import runs_of
 from ..graph.rounds import run_rounds
-from ..graph.rule import Rule
-from ..graph.steps import Step, outcome
+from ..graph.steps import outcome
 from ..nn.losses import merge_terms, weighted_cross_entropy
 from .model import SPLIT, Model
 from .region_graph import Labelled
@@ -53,23 +50,15 @@ def descend(
 
 
 def merging_loss(model: Model, example: Labelled, size_power: float) -> Tensor:
-    """`merge_loss` on the scorer's chances, in the rounds that inference would run."""
+    """`merge_loss` on the scorer's chances, in one round at each of inference's thresholds."""
     (graph, truth), schedule = example, model.config.schedule
     if early := [t for t in schedule if t > SPLIT]:  # their many slivers would teach little
-        graph, steps = _rounds(model.rule(), graph, early, model.config.settle)
+        graph, steps = run_rounds(model.rule(), graph, early, len(early))
         truth, schedule = truth.merge(outcome(steps)), schedule[len(early) :]
     chances: list[Tensor] = []
-    steps = _rounds(model.rule(chances.append), graph, schedule, model.config.settle)[1]
+    steps = run_rounds(model.rule(chances.append), graph, schedule, len(schedule))[1]
     terms = zip(chances, merge_terms(steps, truth, graph.unit, size_power), strict=True)
     return weighted_cross_entropy([(chance, y, weight) for chance, (_, y, weight) in terms])
-
-
-def _rounds(rule: Rule, graph: Graph, schedule: Sequence[float], settle: bool) -> tuple[Graph, list[Step]]:
-    steps: list[Step] = []
-    for run in runs_of(schedule, settle)[:-1]:
-        graph, more = run_rounds(rule, graph, run, None if settle else len(run))
-        steps += more
-    return graph, steps
 
 
 def train(

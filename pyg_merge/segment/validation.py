@@ -75,10 +75,8 @@ def validate(model: Model, examples: Iterable[Labelled]) -> Validation:
         )
     ]
     # Few regions give a jagged or flat curve. Then the middle of a plateau is safer than a spike,
-    # and the usual threshold safer than a far one, above all a lower one: a few examples rarely
-    # show the wrong merge that ruins a result.
-    offset = _THRESHOLDS - type(model.config).threshold
-    doubt = np.where(offset < 0, 60, 4) * offset**2 / regions
+    # and the usual threshold safer than a far one.
+    doubt = model.config.doubt(_THRESHOLDS) / regions
     smooth = gaussian_filter1d([row.score for row in rows], 1.5, mode="nearest")
     return rows[(smooth - doubt).argmax()]
 

@@ -20,6 +20,7 @@ def described(segmenter, image=None, zoom=1, **inputs):
     if zoom > 1:
         small = torch.nn.functional.avg_pool2d(grid.read(grid.box).image, zoom, ceil_mode=True)
         grid = replace(grid, zoom=zoom, small=small.numpy())
+        grid = replace(grid, tile=tiling.tile_side(grid))
     return tiling.describe(model, grid), grid
 
 

@@ -1,0 +1,111 @@
+"""Making inputs readable by every worker, and telling whether they are those of an earlier run."""
+
+import hashlib
+import secrets
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..image.arrays import with_mask
+from ..image.boxes import Box
+from ..image.extras import import_extra
+from ..image.sources import FileArray, Location
+from ..image.stack import Stack
+from .cluster import DaskRunner
+
+_CHUNK = {2: 1024, 3: 128}
+
+
+def as_name(given: Any) -> Any:
+    """The place of an open HDF5 or Zarr array that lies in files, or else what is given."""
+    if type(given).__module__.startswith("h5py") and Path(given.file.filename).is_file():
+        return Location(Path(given.file.filename), given.name)
+    if type(given).__module__.startswith("zarr") and type(given.store).__name__ == "LocalStore":
+        return Location(Path(given.store.root), given.path or None)
+    return given
+
+
+def staged(runner: DaskRunner, name: str, stack: Stack) -> tuple[Stack, str]:
+    """A stack that lies in files, and a digest that changes when its contents do.
+
+    Any other array is copied into the workspace. So a Dask array is computed just once.
+    """
+    if isinstance(stack.data, FileArray):
+        return stack, _digest_of_files(stack.data.location)
+    zarr, data, side = import_extra("zarr", "blockwise"), stack.data, _CHUNK[len(stack.shape)]
+    chunks = [
+        min(n, side) if a in "ZYX" else n if a == "C" else 1
+        for a, n in zip(stack.axes, data.shape, strict=True)
+    ]
+    copy = _Copy(
+        *(
+            zarr.create_array(
+                runner.work.path / name / part,
+                shape=data.shape,
+                chunks=chunks,
+                dtype=dtype,
+                overwrite=True,
+            )
+            for part, dtype in (("values", data.dtype), ("missing", bool))
+        )
+    )
+    array, dask = import_extra("dask.array", "blockwise"), import_extra("dask", "blockwise")
+    boxes = array.core.slices_from_chunks(array.core.normalize_chunks(chunks, data.shape))
+    if isinstance(data, array.Array):
+        parts = zip(boxes, data.rechunk(chunks).to_delayed().ravel(), strict=True)
+        steps = [dask.delayed(copy.put, pure=False)(*part) for part in parts]
+        futures = runner.client.compute(steps, retries=2)
+        runner.wait(f"Copying the {name}", futures, boxes, len(boxes))
+        digests = runner.client.gather(futures)
+    else:
+        digests = [copy.put(box, data[box]) for box in boxes]
+    return replace(stack, data=copy), digest(data.shape, str(data.dtype), digests)
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
+
+
+@dataclass(frozen=True)
+class _Copy:
+    values: Any
+    missing: Any
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.values.dtype
+
+    def __getitem__(self, index: Any) -> NDArray[Any]:
+        return with_mask(self.values[index], self.missing[index])
+
+    def put(self, box: Box, values: NDArray[Any]) -> str:
+        self.values[box] = plain = np.ascontiguousarray(values)
+        found = hashlib.sha256(plain.data)
+        if np.ma.is_masked(values):
+            self.missing[box] = mask = np.ascontiguousarray(np.ma.getmaskarray(values))
+            found.update(mask.data)
+        return found.hexdigest()
+
+
+def _digest_of_files(location: Location) -> str:
+    """From the sizes and times of its files. What cannot be listed never counts as seen before."""
+    fsspec, path = import_extra("fsspec", "blockwise"), location.path
+    if isinstance(path, Path):
+        path = path.resolve()
+        files = sorted(path.rglob("*")) if path.is_dir() else [path]
+        found: Any = [
+            (str(x), (status := x.stat()).st_size, status.st_mtime_ns, status.st_ctime_ns)
+            for x in files
+        ]
+    else:
+        system, root = fsspec.url_to_fs(path)
+        listable = "http" not in system.protocol
+        found = listable and sorted((k, str(v)) for k, v in system.find(root, detail=True).items())
+    return digest(location.key, found or secrets.token_hex())
