@@ -26,13 +26,19 @@ class Fields(NamedTuple):
     """The chance of lying in an object."""
     far: Sequence[tuple[tuple[int, ...], Tensor]] = ()
     """Long offsets, each with the chance of a boundary between a pixel and the one that far on."""
+    walls: Tensor | None = None
+    """As in `ops.basins`."""
 
 
-def boundary_map(fields: Fields) -> Tensor:
-    """The highest chance of a boundary between each pixel and a neighbour. No data has 1."""
+def boundary_map(fields: Fields, starts: Sequence[int]) -> Tensor:
+    """The highest chance of a boundary between each pixel and a neighbour. No data has 1.
+
+    `starts` are the places of the tile's corner. At 0, no pixel lies before it.
+    """
     shape, level = fields.strength.shape, torch.zeros_like(fields.strength)
-    for axis in range(len(shape)):
-        chance = fields.contacts(axis, torch.flatten)[0].view(shape)
+    for axis, start in enumerate(starts):
+        chance = fields.contacts(axis, torch.flatten)[0].view(shape).clone()
+        chance.select(axis, 0).mul_(start > 0)
         level = level.maximum(chance).maximum(shifted(chance, axis, 1))
     return level if fields.valid is None else level.where(fields.valid, 1)
 

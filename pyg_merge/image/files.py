@@ -93,7 +93,7 @@ def encode_labels(
     shape = [labels.shape[axes.index(axis)] for axis in order]
     labels = np.moveaxis(labels, [axes.index(a) for a in order], range(len(order))).reshape(shape)
     if kind == "tif":
-        options = placement.tiff_options(labels.shape, "".join(order))
+        options = placement.tiff_options(labels, "".join(order))
         tifffile.imwrite(contents, labels, compression="zlib", **options)
     elif labels.ndim > 2:
         raise ValueError("a PNG holds no volume or time series: use tif, npy, h5 or zarr")

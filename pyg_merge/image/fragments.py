@@ -36,7 +36,7 @@ class Piece(NamedTuple):
 
     labels: Tensor
     x: Tensor
-    """The means of the fields' `nodes`, and then of any `foreground`."""
+    """The means of the fields' `nodes` and `foreground`, or the lowest strength and its place."""
     area: Tensor
     names: Tensor
     """The user's superpixel that each fragment lies in, if there are any."""
@@ -63,12 +63,16 @@ def cut_tile(fields: Fields, grid: Grid, tile: Box, block: int | None = None) ->
     zones = zones if zones is None else zones.int() + 1
     if inside is not None:
         zones = inside.int() if zones is None else zones * inside
-    labels = ops.basins(strength, zones)
-    count = int(labels.max()) + 1
-    x, area = _node_means(fields, labels, grid.zoom, count)
-    names = area.new_zeros(count if ids is not None else 1)
-    if ids is not None:
-        names.scatter_(0, labels.flatten().long(), ids.flatten())
+    labels, lowest = ops.basins(strength, zones, fields.walls if ids is None else None)
+    count = len(lowest) + 1
+    area = labels.flatten().bincount(minlength=count)
+    if fields.nodes is None:
+        place = torch.stack(torch.unravel_index(lowest, labels.shape), dim=1)
+        place += place.new_tensor([span.start for span in within(tile, grid.box)])
+        x = torch.cat([pick(strength.flatten(), lowest)[:, None], place], dim=1)
+    else:
+        x = _node_means(fields.nodes, fields.foreground, labels, grid.zoom, area)[1:]
+    names = lowest[:0] if ids is None else pick(ids.flatten(), lowest)
     contacts = _contacts(fields, labels, count, grid.stretch)
     faces = {
         (axis, side): _face(fields, labels, strength, axis, side)
@@ -76,7 +80,7 @@ def cut_tile(fields: Fields, grid: Grid, tile: Box, block: int | None = None) ->
         for side, touches in ((0, span.start > limits.start), (-1, span.stop < limits.stop))
         if touches
     }
-    return Piece(labels, x[1:], area[1:], names[1:], contacts, faces)
+    return Piece(labels, x, area[1:], names, contacts, faces)
 
 
 def seam(before: Face, after: Face, length: int) -> Contacts:
@@ -124,23 +128,22 @@ def _superpixels(grid: Grid, tile: Box) -> Tensor:
     return torch.from_numpy(ids.astype(np.int64, order="C"))
 
 
-def _node_means(fields: Fields, labels: Tensor, zoom: int, count: int) -> tuple[Tensor, Tensor]:
-    """Each label's `x` as in `Piece`, and its number of pixels.
+def _node_means(
+    nodes: Tensor, foreground: Tensor | None, labels: Tensor, zoom: int, area: Tensor
+) -> Tensor:
+    """Each label's means of `nodes`, and then of any `foreground`.
 
     With a zoom, a run of pixels that share a fragment and a value is taken at once. For 3:
 
         labels  0 0 0 0 1 1      runs start at  0 3 4      read the cells  0 1 1
         cells   0 0 0 1 1 1      with lengths   3 1 2
     """
-    nodes, fragment = fields.nodes, labels.flatten()
-    area = fragment.bincount(minlength=count)
+    fragment, count = labels.flatten(), len(area)
 
     def means(values: Tensor) -> Tensor:
         total = values.new_zeros(len(values), count).index_add_(1, fragment, values.flatten(1))
         return (total / area.clamp(min=1)).T
 
-    if nodes is None:
-        return fields.strength.new_zeros(count, 1), area
     if zoom == 1:
         fragment = fragment.long()
         x = means(nodes)
@@ -153,8 +156,8 @@ def _node_means(fields: Fields, labels: Tensor, zoom: int, count: int) -> tuple[
         cell = place // (width * zoom) * nodes.size(2) + place % width // zoom
         values = pick(nodes.flatten(1).T.contiguous(), cell)
         x = segment_mean(values, pick(fragment, place).long(), length, count)[0]
-    extra = [] if fields.foreground is None else [means(fields.foreground[None])]
-    return torch.cat([x, *extra], dim=1), area
+    extra = [] if foreground is None else [means(foreground[None])]
+    return torch.cat([x, *extra], dim=1)
 
 
 def _take(places: Tensor, values: Tensor) -> Tensor:

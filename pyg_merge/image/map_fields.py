@@ -3,12 +3,33 @@
 import torch
 from torch import Tensor
 
+from ..graph.graph import Graph
+from ..ops import pick
+from ..segment.model import AverageLinkage
 from .boxes import Box, crop, widen, with_axis, within
 from .fields import Fields, Take, shifted, smooth, strength_of
 from .grid import Grid, Offsets
 
 _MARGIN = 3
+_WALL = 0.6
 _LEVELS = (0.1, 0.5, 0.9)
+
+
+class BasinLinkage(AverageLinkage):
+    """Average linkage, in which a basin that lies within a wall first joins its best neighbour.
+
+    Nodes have their lowest strength, and their place, which breaks ties: through a tie, such a
+    basin would join the cells on both sides.
+    """
+
+    def forward(self, graph: Graph) -> Tensor:
+        chance, (u, v) = super().forward(graph), graph.pairs
+        walled = graph.x[:, 0] > _WALL
+        if not walled.any():
+            return chance
+        smaller = u.where(pick(graph.size, u) <= pick(graph.size, v), v)
+        lone = pick(walled, smaller) & (pick(graph.size, u) != pick(graph.size, v))
+        return (0.95 + 0.04 * chance).where(lone, chance)
 
 
 def feature_counts(channels: int) -> tuple[int, int]:
@@ -24,12 +45,14 @@ def map_fields(grid: Grid, tile: Box, device: torch.device, learned: bool) -> Fi
     seen = widen(tile, _MARGIN, grid.box)
     image, maps, valid = grid.read(seen)
     assert maps is not None
-    maps, place, far = maps.to(device), within(tile, seen), []
+    maps, place, far, walls = maps.to(device), within(tile, seen), [], None
     if grid.offsets is None:
         level, strength = maps[0], smooth(maps[0], grid.stretch)
     else:
         chances = [_unit_map(maps, grid.offsets, axis) for axis in range(len(tile))]
         level = strength = strength_of(chances, grid.stretch)
+        # Smoothing blurs a wall between two pixels, but no basin should cross it.
+        walls = torch.stack([x[place] > (2 * strength[place]).clamp_(min=0.5) for x in chances])
         far = [(o, maps[k][place]) for k, o in enumerate(grid.offsets) if sum(map(abs, o)) > 1]
     nodes = brightness = None
     if learned:
@@ -62,7 +85,7 @@ def map_fields(grid: Grid, tile: Box, device: torch.device, learned: bool) -> Fi
         return rows
 
     mask = None if valid is None else torch.from_numpy(valid[place]).to(device)
-    return Fields(strength[place].contiguous(), nodes, contacts, mask, None, far)
+    return Fields(strength[place].contiguous(), nodes, contacts, mask, None, far, walls)
 
 
 def _above(values: Tensor, level: float) -> Tensor:

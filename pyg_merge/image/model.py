@@ -16,7 +16,7 @@ from ..segment.model import AverageLinkage, Config, Model, RegionScorer, within
 from ..segment.model_file import load_model
 from .backbone import Backbone
 from .grid import Grid, Runner, survey
-from .map_fields import feature_counts
+from .map_fields import BasinLinkage, feature_counts
 from .network import EMBEDDING_CHANNELS, SLAB, PixelNetwork
 from .network_fields import EDGE_CHANNELS
 from .tiling import describe, tile_side
@@ -142,8 +142,9 @@ def suited(model: Model | None, grid: Grid, device: torch.device) -> Model:
     if grid.boundaries is not None or model is None:
         config: ImageConfig = _LinkageConfig(channels=1, normalisation="joint", threshold=0.5)
         config = replace(settled(config, dimensions), schedule=(0.9, *_SETTLED[3:]))
-        config.harmless *= grid.superpixels is None  # only a watershed leaves specks
-        return Model(config, nn.Identity(), AverageLinkage()).to(device)
+        if grid.superpixels is None:
+            return Model(config, nn.Identity(), BasinLinkage()).to(device)
+        return Model(replace(config, harmless=0.0), nn.Identity(), AverageLinkage()).to(device)
     if model.config.dimensions == dimensions:
         return model
     threshold = 0.6 if model.config.background else 0.75 if dimensions == 3 else 0.5

@@ -30,10 +30,9 @@ _CENTRE_WEIGHT = 6.0
 
 
 def default_steps(samples: list[Sample], objects: bool) -> int:
-    """To see each pixel about `_EPOCHS` times, within limits. Volumes and objects take longer."""
+    """To see each pixel about `_EPOCHS` times, within `_STEP_LIMITS`. Objects take longer."""
     pixels = sum(math.prod(shape_of(box)) for sample in samples for box in sample.slices())
-    epochs = _EPOCHS * (len(samples[0].box) - 1)
-    steps = np.clip(round(epochs * pixels / _PIXELS, -2), *_STEP_LIMITS)
+    steps = np.clip(round(_EPOCHS * pixels / _PIXELS, -2), *_STEP_LIMITS)
     return int(min(2.5 * steps, 16_000) if objects else steps)
 
 

@@ -1,8 +1,11 @@
 """Where an image's pixels lie: their size, and their place on a map."""
 
+from hashlib import sha256
 from typing import Any, NamedTuple
+from uuid import UUID
 
 import tifffile
+from numpy.typing import NDArray
 
 _GEO_TAGS = (33550, 33922, 34264, 34735, 34736, 34737, 50844)
 _NO_DATA_TAG = 42113
@@ -94,7 +97,7 @@ class Placement(NamedTuple):
     def transposed(self) -> "Placement":
         return self._replace(resolution=self.resolution and self.resolution[::-1])
 
-    def tiff_options(self, shape: tuple[int, ...], axes: str) -> dict[str, Any]:
+    def tiff_options(self, labels: NDArray[Any], axes: str) -> dict[str, Any]:
         """The arguments with which `tifffile.imwrite` gives a label image this placement."""
         options: dict[str, Any] = {"photometric": "minisblack", "metadata": {"axes": axes}}
         if self.resolution and min(self.resolution) > 0:
@@ -102,9 +105,12 @@ class Placement(NamedTuple):
         if self.geo_tags:
             options["extratags"] = [*self.geo_tags, (_NO_DATA_TAG, "s", 0, "0", True)]
         if self.ome:
-            options |= {"ome": True, "metadata": {"axes": axes, **self.ome}}
+            name = UUID(bytes=sha256(labels.tobytes()).digest()[:16])  # so that a rerun repeats
+            options |= {"ome": True, "metadata": {"axes": axes, "UUID": name.urn, **self.ome}}
         elif self.imagej_unit:  # tifffile's own ImageJ mode has no 32-bit integers
             depth: dict[str, Any] = {"spacing": self.imagej_depth} if "Z" in axes else {}
-            description = tifffile.imagej_description(shape, axes, unit=self.imagej_unit, **depth)
+            description = tifffile.imagej_description(
+                labels.shape, axes, unit=self.imagej_unit, **depth
+            )
             options |= {"description": description, "metadata": None}
         return options

@@ -18,7 +18,7 @@ from ..graph.hierarchy import Hierarchy
 from ..segment.estimator import Estimator
 from ..segment.model import Model
 from .backbone import Backbone
-from .boxes import cells, whole
+from .boxes import cells, whole, within
 from .fields import boundary_map
 from .grid import Grid
 from .inputs import as_grid
@@ -285,7 +285,8 @@ class Segmenter(Estimator):
         for frame in (prepare(model, frame) for frame in grid.load().frames()):
             maps.append(np.ones(grid.shape, np.float32))
             for tile in cells(frame.box, frame.tile):
-                maps[-1][tile] = boundary_map(tile_fields(model, frame, tile)).cpu().numpy()
+                starts = [span.start for span in within(tile, frame.box)]
+                maps[-1][tile] = boundary_map(tile_fields(model, frame, tile), starts).cpu().numpy()
         return maps
 
     def _new_model(self, config: ImageConfig) -> Model:

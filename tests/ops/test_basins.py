@@ -3,17 +3,21 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from skimage.measure import label
 
 from pyg_merge import ops
 from pyg_merge.ops.reference.basins import basins
 
 
-def by_loops(height, zones):
+def by_loops(height, zones, walls):
     def neighbours(cell):
-        steps = [k * row for row in np.eye(height.ndim, dtype=int) for k in (-1, 1)]
-        near = [tuple(cell + step) for step in steps]
-        return [n for n in near if n in cells and zones[n] == zones[cell]]
+        for axis, row in enumerate(np.eye(height.ndim, dtype=int)):
+            for other in (tuple(cell - row), tuple(cell + row)):
+                if (
+                    other in cells
+                    and zones[other] == zones[cell]
+                    and not walls[axis][max(cell, other)]
+                ):
+                    yield other
 
     cells = dict.fromkeys(cell for cell in np.ndindex(height.shape) if zones[cell])
     step = {c: min([c, *neighbours(c)], key=height.__getitem__) for c in cells}
@@ -21,14 +25,19 @@ def by_loops(height, zones):
     while wave := {
         c: n
         for c in cells.keys() - step.keys()
-        for n in neighbours(c)[::-1]
+        for n in list(neighbours(c))[::-1]
         if n in step and height[n] == height[c]
     }:
         step |= wave
-    minima = zones.copy()
-    for cell in step:
-        minima[cell] = 0
-    labels = label(minima, connectivity=1)
+    labels = np.zeros(height.shape, int)
+    for first in cells:
+        if first not in step and not labels[first]:
+            number, flood = labels.max() + 1, [first]
+            for cell in flood:
+                labels[cell] = number
+                flood += [
+                    n for n in neighbours(cell) if height[n] == height[cell] and n not in flood
+                ]
     for cell in step:
         end = cell
         while end in step:
@@ -43,11 +52,20 @@ def by_loops(height, zones):
     st.lists(st.integers(1, 7), min_size=2, max_size=3),
     st.sampled_from([1, 2, 4, 1000]),
     st.booleans(),
+    st.booleans(),
     st.integers(0, 999),
 )
-def test_basins_follow_the_steepest_descent(form, shape, levels, zoned, seed):
+def test_basins_follow_the_steepest_descent(form, shape, levels, zoned, walled, seed):
     rng = np.random.default_rng(seed)
     height = (rng.random(shape) ** 0.3 * levels).astype(int).astype(np.float32)
     zones = rng.choice([0, 1, 1, 1, 1, 2], shape) if zoned else np.ones(shape, int)
-    found = form(torch.from_numpy(height), torch.from_numpy(zones).int() if zoned else None)
-    np.testing.assert_array_equal(found, by_loops(height, zones))
+    walls = rng.random((len(shape), *shape)) < 0.3 * walled
+    extras = (
+        torch.from_numpy(zones).int() if zoned else None,
+        torch.tensor(walls) if walled else None,
+    )
+    found, firsts = form(torch.from_numpy(height), *extras)
+    np.testing.assert_array_equal(found, by_loops(height, zones, walls))
+    for number, first in enumerate(firsts.tolist(), start=1):
+        assert found.flatten()[first] == number
+        assert height.flat[first] == height[found.numpy() == number].min()

@@ -10,23 +10,27 @@ from .threads import in_parallel
 _STAYS, _QUEUED, _OUTSIDE = 6, 7, 8
 
 
-def basins(height: Tensor, zones: Tensor | None) -> Tensor:
+def basins(height: Tensor, zones: Tensor | None, walls: Tensor | None) -> tuple[Tensor, Tensor]:
     shape = (1,) * (3 - height.dim()) + tuple(height.shape)
     values = array(height).reshape(shape)
     areas = np.empty((0, 0, 0), np.int32) if zones is None else array(zones).reshape(shape)
+    cuts = np.empty((0, 0, 0, 0), bool) if walls is None else array(walls).reshape(-1, *shape)
     step, level = np.empty((2, *shape), np.uint8)
     rows = shape[0] * shape[1]
-    in_parallel(lambda i, j: _steps(values, areas, i, j, step, level), rows, 2 * shape[2])
+    in_parallel(lambda i, j: _steps(values, areas, cuts, i, j, step, level), rows, 2 * shape[2])
     jumps = np.repeat([shape[1] * shape[2], shape[2], 1], 2) * np.tile([-1, 1], 3)
     labels, cells = np.zeros(values.size, np.int32), np.empty(values.size + 1, np.uint32)
     _drain(step.ravel(), level.ravel(), jumps, cells, np.empty(values.size, np.uint8))
-    _number(step.ravel(), level.ravel(), jumps, cells, labels)
+    firsts = np.empty(values.size, np.int64)  # pages that are never written stay unmapped
+    firsts = firsts[: _number(step.ravel(), level.ravel(), jumps, cells, labels, firsts)]
     _follow(step.ravel(), np.append(jumps, [0, 0, 0]), cells, np.empty_like(cells), labels)
-    return torch.from_numpy(labels.reshape(height.shape))
+    return torch.from_numpy(labels.reshape(height.shape)), torch.from_numpy(firsts.copy())
 
 
 @kernel
-def _steps(height: Array, zones: Array, start: int, stop: int, step: Array, level: Array) -> None:
+def _steps(
+    height: Array, zones: Array, walls: Array, start: int, stop: int, step: Array, level: Array
+) -> None:
     """Each cell's step down, and a bit for each step that keeps its height."""
     depth, rows, width = height.shape
     lowest, linked = np.empty(width, np.float32), np.ones(width, np.bool_)
@@ -43,6 +47,10 @@ def _steps(height: Array, zones: Array, start: int, stop: int, step: Array, leve
                 own_zone, other_zone = zones[z, y, here:], zones[i, j, there:]
                 for x in range(count):
                     linked[x] = own_zone[x] == other_zone[x]
+            if walls.size:
+                wall = walls[k // 2 - 3, max(z, i), max(y, j), int(k > 3) :]
+                for x in range(count):
+                    linked[x] = (linked[x] or not zones.size) and not wall[x]
             own, other, low = height[z, y, here:], height[i, j, there:], lowest[here:]
             steps, levels = step[z, y, here:], level[z, y, here:]
             for x in range(count):
@@ -86,11 +94,14 @@ def _drain(step: Array, level: Array, jumps: Array, queue: Array, ways: Array) -
 
 
 @kernel
-def _number(step: Array, level: Array, jumps: Array, stack: Array, labels: Array) -> None:
+def _number(
+    step: Array, level: Array, jumps: Array, stack: Array, labels: Array, firsts: Array
+) -> int:
     """Flood each minimum with its number."""
     count = 0
     for first in range(len(step)):
         if step[first] == _STAYS and labels[first] == 0:
+            firsts[count] = first
             count += 1
             labels[first], stack[0], top = count, first, 1
             while top:
@@ -101,6 +112,7 @@ def _number(step: Array, level: Array, jumps: Array, stack: Array, labels: Array
                     if level[cell] >> k & 1 and labels[other] == 0:
                         labels[other], stack[np.uint64(top)] = count, other
                         top += 1
+    return count
 
 
 @kernel

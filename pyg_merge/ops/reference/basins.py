@@ -6,15 +6,17 @@ from torch import Tensor
 from .forests import components
 
 
-def basins(height: Tensor, zones: Tensor | None) -> Tensor:
+def basins(height: Tensor, zones: Tensor | None, walls: Tensor | None) -> tuple[Tensor, Tensor]:
     """The cells of a 2-D or 3-D grid that descend to each minimum, numbered from 1, as int32.
 
     A cell steps to its lowest neighbour. On a plateau it steps towards the nearest way down, and a
     plateau with none is one minimum. Of equal steps, the first along the axes is taken. With int32
-    `zones`, only cells of one zone are neighbours, and zone 0 has no basin.
+    `zones`, only cells of one zone are neighbours, and zone 0 has no basin. `walls` [axes, ...]
+    mark the cells that are no neighbours of the one before them. It also returns the flat place of
+    each minimum's first cell.
 
-    >>> basins(torch.tensor([[1., 5, 5, 5, 5, 0, 0]]), None)
-    tensor([[1, 1, 1, 2, 2, 2, 2]], dtype=torch.int32)
+    >>> basins(torch.tensor([[1., 5, 5, 5, 5, 0, 0]]), None, None)
+    (tensor([[1, 1, 1, 2, 2, 2, 2]], dtype=torch.int32), tensor([0, 5]))
     """
     zones = torch.ones_like(height, dtype=torch.int32) if zones is None else zones
     cell = torch.arange(height.numel(), device=height.device).view(height.shape)
@@ -23,6 +25,8 @@ def basins(height: Tensor, zones: Tensor | None) -> Tensor:
         for shift, edge in ((1, 0), (-1, -1)):
             other, value = cell.roll(shift, axis), height.roll(shift, axis)
             linked = (zones.roll(shift, axis) == zones) & (zones > 0)
+            if walls is not None:
+                linked &= ~walls[axis].roll(edge, axis)
             linked.select(axis, edge).fill_(False)
             lower = linked & (value < lowest)
             target, lowest = other.where(lower, target), value.where(lower, lowest)
@@ -37,10 +41,11 @@ def basins(height: Tensor, zones: Tensor | None) -> Tensor:
     minimum = ((target == cell) & (zones.flatten() > 0)).nonzero().squeeze(1)
     pairs = torch.stack([flat.repeat(len(level)), level[:, flat].flatten()])
     number = torch.zeros_like(cell)
-    number[minimum] = components(torch.searchsorted(minimum, pairs), None, len(minimum))[0] + 1
+    basin, first = components(torch.searchsorted(minimum, pairs), None, len(minimum))
+    number[minimum] = basin + 1
     while not torch.equal(further := target[target], target):
         target = further
-    return number[target].view(height.shape).int()
+    return number[target].view(height.shape).int(), minimum[first]
 
 
 def grid_contacts(labels: Tensor, count: int) -> tuple[Tensor, list[Tensor], Tensor]:
