@@ -35,7 +35,8 @@ test-oldest: $(OLDEST)/installed
 $(OLDEST)/installed: pyproject.toml
 	micromamba create --yes --quiet --prefix ./$(OLDEST) --channel conda-forge --override-channels \
 		python=3.10 pip "pytorch=2.8=cpu*" pytorch_scatter pytorch_sparse timm
-	$(OLDEST)/bin/python -m pip install --quiet -e ".[sparse,examples,outlines]" hypothesis pytest \
+	$(OLDEST)/bin/python -m pip install --quiet -e ".[sparse,examples,outlines,volumes]" hypothesis pytest \
 		pytest-xdist pyogrio scikit-learn shapely torch-geometric==2.6.0 numba==0.61.0
+	$(OLDEST)/bin/python -m pip install --quiet --force-reinstall --no-deps pillow==11.3.0
 	$(OLDEST)/bin/python -m pip install --quiet $(TGP)
 	touch $@

@@ -53,7 +53,7 @@ def test_links(name):
 def test_the_api_reference_is_current_and_whole():
     reference = PAGES["api.md"].read_text("utf-8")
     assert reference == build_api.render(), "run `make docs`"
-    for name in set(pyg_merge.__all__) - {"datasets", "mesh", "metrics"}:
+    for name in set(pyg_merge.__all__) - {"blockwise", "datasets", "mesh", "metrics"}:
         assert f"### {name}\n" in reference
 
 

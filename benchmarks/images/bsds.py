@@ -90,6 +90,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--backbone", help="a timm model to train with")
     parser.add_argument("--steps", help="in place of the default")
+    parser.add_argument("--seed", help="in place of 0")
     parser.add_argument("--model", type=Path, help="is trained first if it does not exist")
     args = parser.parse_args(argv)
 
@@ -99,7 +100,7 @@ def main(argv: list[str] | None = None) -> None:
     if "default" in args.only:
         score_model("default model", Segmenter.load(), samples)
     if "trained" in args.only:
-        given = {"backbone": args.backbone, "steps": args.steps}
+        given = {"backbone": args.backbone, "steps": args.steps, "seed": args.seed}
         options = [f"--{name}={value}" for name, value in given.items() if value]
         name = "-".join(["bsds", *filter(None, given.values())])
         out = args.model or Path(f"results/{name}.safetensors")

@@ -32,7 +32,7 @@ def cut_block(layout: Layout, work: Workspace, model: Model, device: str, block:
         labels, x, area, names, contacts, faces = cut_tile(
             tile_fields(model, grid, tile), grid, tile
         )
-        packed = imagecodecs.zstd_encode(labels.cpu().numpy().tobytes(), level=1)
+        packed = imagecodecs.zstd_encode(labels.cpu().numpy().tobytes(), level=-1)
         (work / "labels" / number).write(bytes(packed))
         parts = {"x": x, "area": area, "names": names, **contacts._asdict()}
         for place, face in faces.items():

@@ -1,5 +1,6 @@
 """Pictures of segments on their image."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,14 @@ def draw_boundaries(image: NDArray[Any], labels: NDArray[np.integer]) -> NDArray
         picture[~valid] = (40, 60, 110)
     picture[find_boundaries(labels)] = (255, 230, 0)
     return picture
+
+
+def draw_volume(
+    volume: NDArray[Any], labels: NDArray[np.integer], spacing: Sequence[float] | None = None
+) -> NDArray[np.uint8]:
+    """The middle slices of a volume [Z, Y, X] or [Z, Y, X, C], as `draw_grid` lays them out."""
+    grid = Grid(Stack(volume, "ZYXC"[: volume.ndim]), spacing=tuple(spacing) if spacing else None)
+    return draw_grid(grid, Stack(labels, "ZYX"))
 
 
 def draw_grid(grid: Grid, labels: Stack, most: int | None = None) -> NDArray[np.uint8]:
