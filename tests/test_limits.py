@@ -164,3 +164,11 @@ def test_a_cgroup_limit_refuses_a_batch(monkeypatch):
 
 if __name__ == "__main__":
     run_capped()
+
+
+def test_too_many_labels_for_32_bits_are_refused():
+    from pyg_merge.graph.regions import RegionTable
+
+    regions = torch.zeros(1, 1, dtype=torch.long).expand(4096, 2**19)
+    with pytest.raises(ValueError, match="4096 annotators"):
+        RegionTable.from_regions(regions, regions[0])

@@ -83,8 +83,13 @@ def in_blocks(
     shutil.rmtree(out := folder / "results", ignore_errors=True)
     with connect(None, workers, processes=True) as client:
         for k in range(2 * workers):  # to load the kernels
-            corner = {key: zarr.open(x)[:150, :150] if isinstance(x, Path) else x for key, x in inputs.items()}
-            segment_blocks(segmenter, out=out / f"{k}.zarr", client=client, **corner | {"block_size": 1})
+            corner = {
+                key: zarr.open(x)[:150, :150] if isinstance(x, Path) else x
+                for key, x in inputs.items()
+            }
+            segment_blocks(
+                segmenter, out=out / f"{k}.zarr", client=client, **corner | {"block_size": 1}
+            )
         return timed(
             lambda: segment_blocks(segmenter, out=out / "a.zarr", client=client, **inputs).labels
         )

@@ -1,6 +1,7 @@
 """Making inputs readable by every worker, and telling whether they are those of an earlier run."""
 
 import hashlib
+import itertools
 import secrets
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..image.arrays import with_mask
-from ..image.boxes import Box
+from ..image.boxes import Box, cells, whole
 from ..image.extras import import_extra
 from ..image.sources import FileArray, Location
 from ..image.stack import Stack
@@ -53,7 +54,8 @@ def staged(runner: DaskRunner, name: str, stack: Stack) -> tuple[Stack, str]:
         )
     )
     array, dask = import_extra("dask.array", "blockwise"), import_extra("dask", "blockwise")
-    boxes = array.core.slices_from_chunks(array.core.normalize_chunks(chunks, data.shape))
+    spans = (cells(whole([n]), side) for n, side in zip(data.shape, chunks, strict=True))
+    boxes = [sum(parts, ()) for parts in itertools.product(*spans)]
     if isinstance(data, array.Array):
         parts = zip(boxes, data.rechunk(chunks).to_delayed().ravel(), strict=True)
         steps = [dask.delayed(copy.put, pure=False)(*part) for part in parts]

@@ -1,11 +1,16 @@
 """The files that `segment` makes of an image or a volume."""
 
 import json
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+import torch
+
+from ..graph.memory import room_on
 from ..image import exports, files
 from ..image.arrays import TooLarge
 from ..image.grid import Grid
@@ -16,6 +21,7 @@ from ..image.sources import Location
 from ..image.stack import Stack
 from ..segment.atomic import Contents
 
+_BYTES = 30  # for each pixel, besides the inputs
 _OVERLAY = {2: 4096, 3: 1024}  # the pixels in the middle of a large result that are drawn
 
 
@@ -48,7 +54,13 @@ class Wanted(NamedTuple):
         except TooLarge as error:
             self.check_blocks(f"{error}, and in")
             return True
-        return False
+        pixels = math.prod(grid.shape) * grid.lead.length("T")
+        stored = sum(math.prod(x.data.shape) * x.data.dtype.itemsize for x in grid.stacks.values())
+        decoded = isinstance(grid.lead.data, np.ndarray)
+        if decoded or stored + _BYTES * pixels <= room_on(torch.device("cpu")):
+            return False
+        self.check_blocks("it does not fit in this machine's memory, and in")
+        return True
 
     def check_blocks(self, start: str = "in") -> None:
         asked = {

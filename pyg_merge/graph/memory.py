@@ -27,7 +27,7 @@ def check_memory(name: str, tensor: Tensor, matrices: int = 12) -> None:
             f"`{name}` has {nodes} nodes in a graph, but dense layers take at most {MAX_NODES} "
             f"nodes. {advice}"
         )
-    if needed > (limit := _memory(tensor.device)):
+    if needed > (limit := room_on(tensor.device)):
         raise ValueError(
             f"`{name}` is too large for dense layers: matrices of shape {[batch, nodes, nodes]} "
             f"need about {needed / 2**30:.1f} GiB, and there is room for {limit / 2**30:.1f} GiB. "
@@ -36,7 +36,8 @@ def check_memory(name: str, tensor: Tensor, matrices: int = 12) -> None:
 
 
 @torch.compiler.assume_constant_result
-def _memory(device: torch.device) -> int:
+def room_on(device: torch.device) -> int:
+    """The bytes that this process may have there."""
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
     if sys.platform == "linux":

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .. import ops
 from ..ops import flatnonzero, pick
+from .checks import MAX_COUNT
 from .partition import Partition, first_members
 from .weights import Weights
 
@@ -61,6 +62,11 @@ class RegionTable:
     def from_regions(cls, regions: Tensor, counts: Tensor) -> RegionTable:
         """From regions [annotators, N] that are numbered from 0, with -1 for unlabelled."""
         num_annotators, num_nodes = regions.shape
+        if (num_annotators + 1) * num_nodes > MAX_COUNT:  # kernels number both in 32 bits
+            raise ValueError(
+                f"labels from {num_annotators} annotators on {num_nodes} nodes are too many: "
+                f"with the nodes themselves, they may be {MAX_COUNT}"
+            )
         node, annotator = (regions.T >= 0).nonzero().T
         each = regions.amax(1).long() + 1 if num_nodes else node.new_zeros(num_annotators)
         region = regions[annotator, node] + (each.cumsum(0) - each)[annotator]

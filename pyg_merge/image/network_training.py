@@ -90,7 +90,9 @@ def _fill_gaps(batch: Batch, teacher: PixelNetwork) -> Batch:
 def _has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    if hasattr(torch.cpu, "get_capabilities"):
+        return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()  # in older releases
 
 
 def train_network(

@@ -29,7 +29,8 @@ class _Aggregate(Module):
         check_tensor("x", x, lin.bias.device)
         if not isinstance(lin.weight, UninitializedParameter):
             check_channels("x", x.size(-1), lin.weight.size(1) // 2)
-        if type(lin) is not Linear or lin._forward_pre_hooks or lin._forward_hooks:
+        hooked = getattr(lin, "_forward_pre_hooks", True) or getattr(lin, "_forward_hooks", True)
+        if type(lin) is not Linear or hooked:
             return lin(torch.cat([x, mean], dim=-1)).relu()  # it is lazy, pruned or wrapped
         arguments = [x.flatten(0, -2), mean.flatten(0, -2), lin.weight, lin.bias]
         if torch.is_autocast_enabled(x.device.type) and x.dtype != torch.float64:

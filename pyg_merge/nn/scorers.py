@@ -84,7 +84,7 @@ class FusedScorer(Module):
 
 def weights_of(lin: Linear, x: Tensor) -> list[Tensor]:
     """A layer's weight, and its bias if it has one, in the precision of `x`."""
-    if lin._forward_pre_hooks:  # pruning and spectral_norm set the weight in one
+    if getattr(lin, "_forward_pre_hooks", True):  # pruning and spectral_norm set the weight in one
         lin(next(lin.parameters()).new_zeros(0, lin.weight.size(1)))
     return [
         p if p.dtype == x.dtype else p.to(x.dtype) for p in (lin.weight, lin.bias) if p is not None

@@ -8,6 +8,7 @@ Throughout, `pairs` is an int64 [2, E] list of undirected edges. It is *canonica
 edge once, with the smaller node first, in sorted order.
 """
 
+from . import forks as forks
 from .dense import closure, max_times
 from .dispatch import primitive
 from .distances import distance_scores, euclidean

@@ -7,9 +7,16 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 from torch.nn import Parameter
-from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from .dispatch import Function, primitive
+
+try:
+    from torch.utils._python_dispatch import is_in_torch_dispatch_mode
+except ImportError:  # it is private. Without it, every call takes the registered operator.
+
+    def is_in_torch_dispatch_mode(include_infra_modes: bool = True) -> bool:
+        return True
+
 
 Rule = Callable[..., Any]
 

@@ -183,6 +183,14 @@ def test_nothing_of_the_users_is_replaced(in_process):
     assert Path("notes.zarr/a.txt").exists()
 
 
+def test_a_small_machine_needs_blocks_sooner(monkeypatch):
+    monkeypatch.setattr("pyg_merge.graph.memory._host_memory", lambda: 20 * MAP.size)
+    result = CliRunner().invoke(
+        app, ["segment", "--boundaries", "in.zarr", "--out", "results", "--segments", "3"]
+    )
+    assert "does not fit in this machine's memory" in result.stderr
+
+
 def test_a_large_input_takes_this_path_by_itself(monkeypatch):
     monkeypatch.setattr(arrays, "MAX_PIXELS", 1000)
     monkeypatch.setattr("dask.system.CPU_COUNT", 1)

@@ -15,6 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from .cache import cache_on_disk
+
 Array = NDArray[Any]
 
 _SOURCES = sorted(Path(__file__).parent.glob("*.py"))
@@ -25,11 +27,9 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile on first use, and cache the result on disk if any cache folder is writable."""
     # Numba's cache notices changes only to a kernel's own file, but not to those that it calls.
     function.__qualname__ += _DIGEST
-    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    try:
-        return numba.njit(function, cache=True, **options)
-    except RuntimeError:
-        return numba.njit(function, **options)
+    dispatcher = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+    cache_on_disk(dispatcher)
+    return dispatcher
 
 
 def array(tensor: Tensor) -> Array:

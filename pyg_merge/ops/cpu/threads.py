@@ -19,6 +19,7 @@ import numpy as np
 import torch
 from torch import get_num_threads
 
+from ..forks import is_forked
 from .runtime import Array
 
 Result = TypeVar("Result")
@@ -63,8 +64,8 @@ def each(job: Callable[..., Result], parts: Sequence[Sequence[Any]]) -> list[Res
     """Run `job(*part)` for all the parts at once."""
     if len(parts) == 1 or not threading.main_thread().is_alive():  # pools take no more work then
         return [job(*part) for part in parts]
-    if _parallel_for is None:
-        others = [_pool().submit(job, *part) for part in parts[1:]]
+    if _parallel_for is None or is_forked():
+        others = [_pool(os.getpid()).submit(job, *part) for part in parts[1:]]
         return [job(*parts[0]), *(other.result() for other in others)]
     results: list[Future[Result]] = [Future() for _ in parts]
 
@@ -80,15 +81,5 @@ def each(job: Callable[..., Result], parts: Sequence[Sequence[Any]]) -> list[Res
 
 
 @functools.cache
-def _pool() -> ThreadPoolExecutor:
+def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(os.cpu_count(), "pyg_merge")  # threads start only when needed
-
-
-def _forget_threads() -> None:
-    global _parallel_for
-    _parallel_for = None
-    _pool.cache_clear()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_threads)
