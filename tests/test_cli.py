@@ -52,11 +52,12 @@ def test_help_does_not_import_torch():
     assert "torch" not in result.stderr
 
 
-def test_segmenting_does_not_import_scikit_learn():
+def test_segmenting_imports_nothing_slow_that_it_does_not_need():
     result = run_process("-Ximporttime", "segment images --out results")
     assert set(contents("results")) == {"a.png", "b.png"}
     assert "torch" in result.stderr
-    assert "sklearn" not in result.stderr
+    for module in ("sklearn", "torch_geometric", "torch._dynamo", "scipy.ndimage"):
+        assert f" {module}\n" not in result.stderr
 
 
 def test_libraries_warnings_stay_off_the_command_line():

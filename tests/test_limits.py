@@ -33,7 +33,7 @@ from pyg_merge import (
     region_targets,
     sparsify,
 )
-from pyg_merge.graph import memory
+from pyg_merge.graph import room
 from tests.support import path
 
 SPARE = 2**30
@@ -147,17 +147,17 @@ CGROUPS = {
 @pytest.mark.parametrize("name", CGROUPS)
 def test_cgroup_limits_are_read(name, tmp_path):
     groups, files, expected = CGROUPS[name]
-    assert memory.cgroup_limits(tmp_path) == []  # as on macOS and Windows
+    assert room.cgroup_limits(tmp_path) == []  # as on macOS and Windows
     files = {f"sys/fs/cgroup/{file}": limit for file, limit in files.items()}
     for file, text in {"proc/self/cgroup": groups, **files}.items():
         (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / file).write_text(f"{text}\n")
-    assert memory.cgroup_limits(tmp_path) == expected
+    assert room.cgroup_limits(tmp_path) == expected
 
 
 def test_a_cgroup_limit_refuses_a_batch(monkeypatch):
-    monkeypatch.setattr(memory, "cgroup_limits", lambda root: [2**40, 2**28])
-    monkeypatch.setattr(memory, "_host_memory", memory._host_memory.__wrapped__)
+    monkeypatch.setattr(room, "cgroup_limits", lambda root: [2**40, 2**28])
+    monkeypatch.setattr(room, "_host_memory", room._host_memory.__wrapped__)
     with pytest.raises(ValueError, match=r"about 0\.4 GiB, and there is room for 0\.2 GiB"):
         DenseMergeConv(4)(*dense(2, 2048))
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from ..graph.memory import room_on
+from ..graph.room import room_on
 from ..image import exports, files
 from ..image.arrays import TooLarge
 from ..image.grid import Grid
@@ -56,8 +56,8 @@ class Wanted(NamedTuple):
             return True
         pixels = math.prod(grid.shape) * grid.lead.length("T")
         stored = sum(math.prod(x.data.shape) * x.data.dtype.itemsize for x in grid.stacks.values())
-        decoded = isinstance(grid.lead.data, np.ndarray)
-        if decoded or stored + _BYTES * pixels <= room_on(torch.device("cpu")):
+        needed = stored + _BYTES * pixels
+        if isinstance(grid.lead.data, np.ndarray) or needed <= room_on(torch.device("cpu")):
             return False
         self.check_blocks("it does not fit in this machine's memory, and in")
         return True

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
 
 
 class Overlaps(NamedTuple):
@@ -19,7 +19,7 @@ class Overlaps(NamedTuple):
     @classmethod
     def of(cls, region: NDArray, segment: NDArray, area: NDArray) -> Overlaps:
         """From small ids, whose pairs may repeat."""
-        table = coo_array((area, (region, segment))).tocsr().tocoo()
+        table = scipy.sparse.coo_array((area, (region, segment))).tocsr().tocoo()
         return cls(table.row, table.col, table.data)
 
     def sides(self) -> tuple[NDArray, ...]:

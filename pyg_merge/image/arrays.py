@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import skimage
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
-from skimage.measure import label
 
 MAX_PIXELS = 80_000_000
 MAX_VOXELS = 300_000_000
@@ -140,7 +140,10 @@ def as_regions(
     ids[(ids < 0) | (ids == ignore_label)] = UNLABELLED
     # In an image a region may continue through a corner, unless that crosses an unlabelled line.
     reach = 2 if len(shape) == 2 else 1
-    pieces = [label(own, UNLABELLED, connectivity=1 if own.min() < 0 else reach) for own in ids]
+    pieces = [
+        skimage.measure.label(own, UNLABELLED, connectivity=1 if own.min() < 0 else reach)
+        for own in ids
+    ]
     return np.stack(pieces).astype(np.int32) - 1
 
 

@@ -4,16 +4,16 @@ Each has the ids of the label image, and leaves out 0. Pixel coordinates start a
 left corner, so the first pixel's centre is (0.5, 0.5).
 """
 
+from __future__ import annotations
+
 import csv
 import io
 from collections import defaultdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
-from torch_geometric.data import Data
-from torch_geometric.utils import to_undirected
 
 from .arrays import as_array
 from .boxes import whole
@@ -21,6 +21,9 @@ from .extras import import_extra
 from .files import encode_labels
 from .placement import Placement
 from .tables import Table, Tally
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
 
 
 def region_table(
@@ -106,6 +109,9 @@ def adjacency_graph(labels: NDArray[np.integer], image: ArrayLike | None) -> Dat
     >>> adjacency_graph(np.array([[1, 2, 0, 3]]), np.ones((1, 4)))
     Data(x=[3, 1], edge_index=[2, 2], pos=[3, 2], edge_weight=[2], node_weight=[3], label=[3])
     """
+    from torch_geometric.data import Data
+    from torch_geometric.utils import to_undirected
+
     table = {key: torch.from_numpy(column) for key, column in region_table(labels, image).items()}
     ends = []
     for turned in (np.moveaxis(labels, axis, 0) for axis in range(labels.ndim)):

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import skimage
 from numpy.typing import NDArray
-from skimage.segmentation import find_boundaries
 
 from .arrays import choose_channels, data_and_mask, is_picture
 from .boxes import whole, with_axis
@@ -32,7 +32,7 @@ def draw_boundaries(image: NDArray[Any], labels: NDArray[np.integer]) -> NDArray
     picture = np.broadcast_to(pixels, (*labels.shape, 3)).copy()
     if valid is not None:
         picture[~valid] = (40, 60, 110)
-    picture[find_boundaries(labels)] = (255, 230, 0)
+    picture[skimage.segmentation.find_boundaries(labels)] = (255, 230, 0)
     return picture
 
 

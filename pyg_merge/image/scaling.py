@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 import torch
 from numpy.typing import NDArray
-from scipy.ndimage import distance_transform_edt
 
 SAMPLE = 30_000
 _TAIL = 0.03  # the share of the values at each end that does not count towards the usual range
@@ -85,7 +85,9 @@ def standardise(
     Those that are not `valid` take the value of the nearest one that is, so that they show no edge.
     """
     if valid is not None and valid.any():
-        nearest = distance_transform_edt(~valid, return_distances=False, return_indices=True)
+        nearest = scipy.ndimage.distance_transform_edt(
+            ~valid, return_distances=False, return_indices=True
+        )
         pixels = pixels[tuple(nearest)]
     planes = np.zeros((len(scales), *pixels.shape[:-1]), np.float32)
     for k, scale in enumerate(scales) if valid is None or valid.any() else ():

@@ -24,8 +24,6 @@ from .grid import Grid
 from .inputs import as_grid
 from .model import ImageConfig, load_image_model, new_model, prepare, suited
 from .tiling import describe, tile_fields
-from .training import train_on_grids
-from .training_data import as_grids, samples_of
 
 Offsets = Sequence[Sequence[int]]
 
@@ -144,6 +142,8 @@ class Segmenter(Estimator):
             progress: Show progress bars.
         """
         check_positive("steps", steps)
+        from .training_data import as_grids
+
         if channels is None and self.model is not None and not from_scratch:
             channels = self.channels
         lists = {
@@ -251,6 +251,9 @@ class Segmenter(Estimator):
         checkpoint: str | Path | None,
         progress: bool,
     ) -> Segmenter:
+        from .training import train_on_grids  # these take seconds to import
+        from .training_data import samples_of
+
         config, samples = samples_of(grids, truths, ignore_label)
         start = (
             None if from_scratch or (self.model and self.model.config.boundaries) else self.model

@@ -11,9 +11,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
-from scipy.io import loadmat
 from tifffile import PHOTOMETRIC
 
 from .arrays import MAX_PIXELS, TooLarge, with_mask
@@ -238,7 +238,7 @@ def _read_npy(path: Path, index: Any) -> NDArray[Any]:
 
 
 def _read_bsds(path: Path) -> NDArray[Any]:
-    contents = loadmat(path, variable_names=["groundTruth"])
+    contents = scipy.io.loadmat(path, variable_names=["groundTruth"])
     if "groundTruth" not in contents:
         raise ValueError("it has no `groundTruth` variable, as BSDS files do")
     return np.stack([cell["Segmentation"][0, 0] for cell in contents["groundTruth"].flat])

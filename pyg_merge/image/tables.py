@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.ndimage import find_objects
 
 from .boxes import Box, cells, moved, whole
 
@@ -45,7 +45,7 @@ class Tally(NamedTuple):
         boxes = np.array(
             [
                 [(s.start, s.stop) for s in found]
-                for found in find_objects(row.reshape(labels.shape) + 1)
+                for found in scipy.ndimage.find_objects(row.reshape(labels.shape) + 1)
             ]
         )
         corner, kept = [span.start for span in box], ids != 0

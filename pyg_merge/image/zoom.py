@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import skimage
 import torch
 from numpy.typing import NDArray
-from skimage.measure import label
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -113,7 +113,7 @@ def _objects(crop: Tensor, labels: NDArray[np.int32], widest: float) -> tuple[ND
 
     Contrast is the area times the squared difference from the largest segment.
     """
-    labels = label(labels, connectivity=1)
+    labels = skimage.measure.label(labels, connectivity=1)
     ids = labels.ravel() - 1
     area = np.bincount(ids)
     means = np.stack([np.bincount(ids, plane.ravel()) for plane in crop.cpu().numpy()]) / area

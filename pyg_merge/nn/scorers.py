@@ -1,4 +1,7 @@
-"""Scorers: modules that say how likely the two ends of each edge are to be the same thing."""
+"""Scorers: modules that say how likely the two ends of each edge are to be the same thing.
+
+PyG is imported only where it is needed: that takes seconds, which `pyg-merge segment` is spared.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,12 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.func import functional_call
-from torch.nn import Module
+from torch.nn import Linear, Module
 from torch.nn.parameter import UninitializedParameter
-from torch_geometric.nn import Linear
 
 from .. import ops
-from ..graph.adjacency import as_indices
 from ..graph.checks import (
     check_channels,
     check_features,
@@ -78,6 +79,8 @@ class FusedScorer(Module):
         checked = getattr(context, "_checked", None)
         if checked is not None and checked[0] is x and checked[1] is pairs:
             return x, pairs
+        from ..graph.adjacency import as_indices
+
         check_features(x, 2)
         return widen(x), as_indices("pairs", pairs, len(x), x.device)
 
@@ -91,11 +94,19 @@ def weights_of(lin: Linear, x: Tensor) -> list[Tensor]:
     ]
 
 
+def _linear(inputs: int, outputs: int) -> Module:
+    if inputs != -1:
+        return Linear(inputs, outputs)
+    from torch_geometric.nn import Linear as LazyLinear
+
+    return LazyLinear(inputs, outputs)
+
+
 class _Perceptron(FusedScorer):
     def __init__(self, in_channels: int, first_channels: int, *hidden_channels: int) -> None:
         super().__init__(in_channels, hidden_channels[0])
         widths = (-1 if in_channels == -1 else first_channels, *hidden_channels, 1)
-        self.lins: Any = torch.nn.ModuleList(map(Linear, widths[:-1], widths[1:]))
+        self.lins: Any = torch.nn.ModuleList(map(_linear, widths[:-1], widths[1:]))
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -138,7 +149,7 @@ class PairScorer(_Perceptron):
                 own, other = first.weight.tensor_split(2, dim=1)
                 other.copy_(-own)
             first.bias.zero_()  # with random ones, pairs of small features would all tie
-            last.weight.uniform_(-0.04 / last.in_channels, 0)
+            last.weight.uniform_(-0.04 / last.weight.size(1), 0)
 
     def forward(self, x: Tensor, pairs: Tensor, context: ScorerContext | None = None) -> Tensor:
         x, pairs = self._read(x, pairs, context)

@@ -5,8 +5,8 @@ from itertools import compress
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.ndimage import gaussian_filter1d
 
 from ..graph.overlaps import Overlaps
 from ..graph.regions import RegionTable
@@ -77,7 +77,7 @@ def validate(model: Model, examples: Iterable[Labelled]) -> Validation:
     # Few regions give a jagged or flat curve. Then the middle of a plateau is safer than a spike,
     # and the usual threshold safer than a far one.
     doubt = model.config.doubt(_THRESHOLDS) / regions
-    smooth = gaussian_filter1d([row.score for row in rows], 1.5, mode="nearest")
+    smooth = scipy.ndimage.gaussian_filter1d([row.score for row in rows], 1.5, mode="nearest")
     return rows[(smooth - doubt).argmax()]
 
 

@@ -184,7 +184,7 @@ def test_nothing_of_the_users_is_replaced(in_process):
 
 
 def test_a_small_machine_needs_blocks_sooner(monkeypatch):
-    monkeypatch.setattr("pyg_merge.graph.memory._host_memory", lambda: 20 * MAP.size)
+    monkeypatch.setattr("pyg_merge.graph.room._host_memory", lambda: 20 * MAP.size)
     result = CliRunner().invoke(
         app, ["segment", "--boundaries", "in.zarr", "--out", "results", "--segments", "3"]
     )
