@@ -46,9 +46,10 @@ class Output:
         )
         self.finished = False
         if names and _UNFINISHED not in names:
-            if not names & {"zarr.json", ".zgroup", ".zarray"}:
-                raise ValueError(f"{address} is no Zarr store, and will not be replaced")
-            self.finished = zarr.open(self.store, mode="r").attrs.get(_KEY) == key
+            known = zarr.open(self.store, mode="r").attrs if "zarr.json" in names else {}
+            if "image-label" not in known.get("ome", {}):
+                raise ValueError(f"{address} is no OME-Zarr label image, and will not be replaced")
+            self.finished = known.get(_KEY) == key and not overwrite
             if not (self.finished or overwrite):
                 raise ValueError(
                     f"{address} exists: pass --overwrite (`overwrite=True`) to replace it"

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from importlib.metadata import version
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from ..graph.checks import check_positive, check_threshold
@@ -17,7 +17,7 @@ from ..image.model import prepare
 from ..image.opening import ROLES, open_grid
 from ..image.placement import Placement
 from ..image.segmenter import Segmenter
-from ..image.sources import FileArray, Location
+from ..image.sources import FileArray
 from ..image.stack import Stack
 from ..image.tables import Table, Tally
 from ..image.tiling import TILE
@@ -28,7 +28,7 @@ from .cutting import Cut
 from .layout import Layout
 from .merging import merge
 from .output import Output, boxes_of, tally_box
-from .staging import as_name, digest, staged
+from .staging import as_name, digest, place_of, staged
 from .tiles import cut_block, join_block
 from .workspace import Workspace
 
@@ -121,7 +121,7 @@ def run_blocks(
     threshold = (
         model.config.threshold if options.threshold is None else check_threshold(options.threshold)
     )
-    address = Location.of(out).path if "://" in str(out) else Path(out).absolute()
+    address = str(out) if "://" in str(out) else Path(out).absolute()
     root = DaskRunner(client, _workspace(address, options.work, grid), options.progress)
     copies = {name: staged(root.under("inputs"), name, x) for name, x in grid.stacks.items()}
     stacks: dict[str, Any] = {name: stack for name, (stack, _) in copies.items()}
@@ -178,7 +178,7 @@ def _measure(runner: DaskRunner, grid: Grid, labels: Any, time: int, side: int) 
 
 def _identity(model: Model, grid: Grid) -> Sequence[Any]:
     """All that decides the hierarchy, but for the contents of the inputs."""
-    stacks = {name: (x.axes, x.data.shape) for name, x in grid.stacks.items()}
+    stacks = {name: (x.axes, x.channel, x.data.shape) for name, x in grid.stacks.items()}
     settings = asdict(model.config) | {
         "threshold": model.config.working_pixels and model.config.threshold
     }
@@ -186,18 +186,16 @@ def _identity(model: Model, grid: Grid) -> Sequence[Any]:
 
 
 def _workspace(out: str | Path, work: str | Path | None, grid: Grid) -> Workspace:
-    places = [x.data.location.path for x in grid.stacks.values() if isinstance(x.data, FileArray)]
-    for place in places:
-        inside = (
-            isinstance(place, Path)
-            and isinstance(out, Path)
-            and place.resolve().is_relative_to(out.resolve())
-        )
-        if inside or place == out:
+    """One for each result, or in a `work` folder for each input."""
+    places = [
+        place_of(x.data.location) for x in grid.stacks.values() if isinstance(x.data, FileArray)
+    ]
+    own = PurePosixPath(out.resolve() if isinstance(out, Path) else out)
+    for place in map(PurePosixPath, places):
+        if place.is_relative_to(own) or own.is_relative_to(place):
             raise ValueError(f"{out} is an input, and will not be replaced")
-    name = f".{Location(out).stem}.work"
     if work is not None:
-        return Workspace(Path(work).absolute() / name)
+        return Workspace(Path(work).absolute() / f".{digest(places)}.work")
     if not isinstance(out, Path):
         raise ValueError("a remote `out` needs `work`, a folder that all the workers see")
-    return Workspace(out.with_name(name))
+    return Workspace(out.with_name(f".{out.stem}.work"))

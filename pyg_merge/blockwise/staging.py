@@ -67,6 +67,13 @@ def staged(runner: DaskRunner, name: str, stack: Stack) -> tuple[Stack, str]:
     return replace(stack, data=copy), digest(data.shape, str(data.dtype), digests)
 
 
+def place_of(location: Location) -> str | Path:
+    """The file that holds an array, or in a Zarr store the array's own folder."""
+    key = location.key if location.kind == "zarr" and location.key else ""
+    path = location.path
+    return (path / key).resolve() if isinstance(path, Path) else f"{path.rstrip('/')}/{key}"
+
+
 def digest(*parts: Any) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
@@ -98,9 +105,8 @@ class _Copy:
 
 def _digest_of_files(location: Location) -> str:
     """From the sizes and times of its files. What cannot be listed never counts as seen before."""
-    fsspec, path = import_extra("fsspec", "blockwise"), location.path
+    fsspec, path = import_extra("fsspec", "blockwise"), place_of(location)
     if isinstance(path, Path):
-        path = path.resolve()
         files = sorted(path.rglob("*")) if path.is_dir() else [path]
         found: Any = [
             (str(x), (status := x.stat()).st_size, status.st_mtime_ns, status.st_ctime_ns)

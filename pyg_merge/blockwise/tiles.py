@@ -96,7 +96,7 @@ class _Held(Stack):
 
     @classmethod
     def of_box(cls, stack: Stack, box: Box) -> "_Held":
-        return cls(stack.data, stack.axes, stack.time, box, stack.read(box))
+        return cls(stack.data, stack.axes, stack.time, stack.channel, box, stack.read(box))
 
     def read(self, box: Box | None = None) -> NDArray[Any]:
         assert box is not None

@@ -27,6 +27,7 @@ def evaluate(
     boundaries: options.Boundaries = None,
     offsets: options.Offsets = None,
     invert: options.Invert = None,
+    boundary_channel: options.BoundaryChannel = None,
     ignore_label: options.IgnoreLabel = None,
     background: Annotated[bool, Option(help="Label 0 is no object, for F1.")] = True,
     iou: Annotated[float, Option(min=0.5, max=0.99, help="Objects match above this.")] = 0.5,
@@ -35,7 +36,9 @@ def evaluate(
     quiet: options.Quiet = False,
 ) -> None:
     """Score against labels. Prints mean region scores, and F1 over all objects, as JSON."""
-    inputs = GridOptions(boundaries, superpixels, mask, channels, axes, spacing, offsets, invert)
+    inputs = GridOptions(
+        boundaries, superpixels, mask, channels, axes, spacing, offsets, invert, boundary_channel
+    )
     if bool(images or boundaries) == bool(predictions):
         raise typer.BadParameter("give either --images or --boundaries, or else --predictions")
     if predictions and (model or segments or threshold is not None or min_size > 1):
@@ -44,7 +47,7 @@ def evaluate(
     from tqdm import tqdm
 
     from ..image.folders import list_files
-    from .scores import finished_frames, fresh_frames, score, summary
+    from .scores import finished_frames, fresh_frames, labelled_parts, score, summary
 
     with fatal_errors():
         sources = images or predictions
@@ -61,7 +64,11 @@ def evaluate(
                 frames = finished_frames(case, axes, background)
             else:
                 frames = fresh_frames(case, inputs, segmenter, cut)
-            rows += [score(frame, ignore_label, background, iou) for frame in frames]
+            rows += [
+                score(frame, ignore_label, background, iou)
+                for whole in frames
+                for frame in labelled_parts(whole)
+            ]
     if rows:
         typer.echo(json.dumps(summary(rows)))
     raise typer.Exit(1 if failures else 0)

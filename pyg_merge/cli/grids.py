@@ -42,6 +42,7 @@ class GridOptions:
     spacing: str | None
     offsets: str | None
     invert: bool | None
+    boundary_channel: int | None
 
     def __post_init__(self) -> None:
         steps = self.offsets and [_numbers(x, "--offsets", int) for x in self.offsets.split(";")]
@@ -51,6 +52,7 @@ class GridOptions:
             "axes": self.axes,
             "offsets": steps,
             "invert": self.invert,
+            "boundary_channel": self.boundary_channel,
         }
 
     def cases(self, images: Sequence[Location] | None, labels: str | None = None) -> list[Case]:
@@ -59,7 +61,9 @@ class GridOptions:
 
         others = {"boundaries": self.boundaries, "superpixels": self.superpixels, "mask": self.mask}
         if images is None:
-            columns = {"boundaries": (images := list_files(others.pop("boundaries") or ""))}
+            columns = {
+                "boundaries": (images := list_files(others.pop("boundaries") or "", maps=True))
+            }
         else:
             columns = {"image": list(images)}
         columns |= {role: partners(images, x, role) for role, x in others.items() if x is not None}

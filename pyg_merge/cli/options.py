@@ -39,6 +39,9 @@ Offsets = Annotated[
     str | None,
     Option(metavar="-1,0;0,-1", help="The step of each affinity. Default: -1 on each axis."),
 ]
+BoundaryChannel = Annotated[
+    int | None, Option(min=0, metavar="K", help="The map to use, of several such as classes.")
+]
 Invert = Annotated[
     bool | None,
     Option(help="Whether the maps are low on boundaries. Default: as in training, or not."),

@@ -10,6 +10,7 @@ from skimage.measure import label
 from .. import metrics
 from ..image.arrays import UNLABELLED, as_ids, as_regions, on_background
 from ..image.boxes import whole
+from ..image.coverage import Coverage
 from ..image.inputs import beside
 from ..image.model import prepare
 from ..image.segmenter import Segmenter
@@ -44,7 +45,7 @@ def fresh_frames(
 
 def finished_frames(case: Case, axes: str | None, background: bool) -> Iterator[Frame]:
     assert case.labels is not None
-    data, stated, _ = open_labels(case.lead)
+    data, stated, *_ = open_labels(case.lead)
     axes = axes.upper().replace("C", "") if axes else stated
     axes = axes or guess_axes(data.shape, str(case.lead), data.shape, None, True)
     (stack := Stack.of(data, axes, str(case.lead))).check_size()
@@ -55,6 +56,20 @@ def finished_frames(case: Case, axes: str | None, background: bool) -> Iterator[
         if background and found.min() == 0 and len(np.unique(found)) == 2:  # a binary mask
             found = label(found)
         yield Frame(found, *truth, None)
+
+
+def labelled_parts(frame: Frame) -> Iterator[Frame]:
+    """The frame less its skipped slices, or each of its few labelled slices as an image."""
+    found, ids, zero, valid = frame
+    coverage = Coverage.of(~zero[0])
+    if not coverage.chosen:
+        seen = coverage.seen(whole(found.shape)) & (True if valid is None else valid)
+        yield frame._replace(valid=None if seen.all() else seen)
+    for axis, marks in enumerate(coverage.marks if coverage.chosen else ()):
+        for place in np.flatnonzero(marks):
+            truth = ids.take(place, axis + 1), zero.take(place, axis + 1)
+            own = valid if valid is None else valid.take(place, axis)
+            yield Frame(label(found.take(place, axis)), *truth, own)
 
 
 def score(frame: Frame, ignore_label: int | None, background: bool, iou: float) -> Row:

@@ -38,6 +38,7 @@ def segment(
     boundaries: options.Boundaries = None,
     offsets: options.Offsets = None,
     invert: options.Invert = None,
+    boundary_channel: options.BoundaryChannel = None,
     kind: Annotated[
         Format | None,
         Option("--format", help="Default: the input's, or png for a picture with no pixel size."),
@@ -74,7 +75,9 @@ def segment(
     quiet: options.Quiet = False,
 ) -> None:
     """Segment each input into <stem>.<format>, numbered from 1. 0 is background or no data."""
-    inputs = GridOptions(boundaries, superpixels, mask, channels, axes, spacing, offsets, invert)
+    inputs = GridOptions(
+        boundaries, superpixels, mask, channels, axes, spacing, offsets, invert, boundary_channel
+    )
     if not images and boundaries is None:
         raise typer.BadParameter("give images, or --boundaries")
 

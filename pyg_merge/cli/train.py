@@ -31,6 +31,7 @@ def train(
     boundaries: options.Boundaries = None,
     offsets: options.Offsets = None,
     invert: options.Invert = None,
+    boundary_channel: options.BoundaryChannel = None,
     ignore_label: options.IgnoreLabel = None,
     model: Annotated[
         str | None, Option(metavar="FILE", help="A model to start from, such as nuclei.")
@@ -49,12 +50,15 @@ def train(
     """Train a model. If it is interrupted, the file holds the best one so far."""
     if model and backbone:
         raise typer.BadParameter("give --model or --backbone, not both")
-    inputs = GridOptions(boundaries, superpixels, mask, channels, axes, spacing, offsets, invert)
+    inputs = GridOptions(
+        boundaries, superpixels, mask, channels, axes, spacing, offsets, invert, boundary_channel
+    )
     if images is None and boundaries is None:
         raise typer.BadParameter("give --images, or --boundaries")
 
     from tqdm import tqdm
 
+    from ..image.coverage import Coverage
     from ..image.folders import Destinations, list_files
     from ..image.segmenter import Segmenter
     from ..image.sources import Location
@@ -66,12 +70,20 @@ def train(
         destinations.claim(out, cases[0].lead)
         destinations.check_free(out)
         segmenter = Segmenter.load(model, device=device) if model else Segmenter(backbone, device)
-        if model and channels is None:
-            inputs.arguments["channels"] = segmenter.channels
         grids, truths = zip(
-            *(inputs.read(case, None) for case in tqdm(cases, "Reading", disable=quiet)),
+            *(
+                inputs.read(case, segmenter.config)
+                for case in tqdm(cases, "Reading", disable=quiet)
+            ),
             strict=True,
         )
+        for case, grid, truth in zip(cases, grids, truths, strict=True):
+            if part := Coverage.of(truth.read()[..., 0]).describe():
+                typer.echo(f"In {case.labels}, {part}.")
+            if case is cases[0]:
+                typer.echo(
+                    f"Reading {case.lead}, {list(grid.lead.data.shape)}, as {grid.lead.axes}."
+                )
         out.parent.mkdir(parents=True, exist_ok=True)
         try:
             settings = ignore_label, background, steps, seed, False, out, not quiet

@@ -1,6 +1,5 @@
 """Refusing a dense batch that cannot fit, before anything is allocated for it."""
 
-
 import torch
 from torch import Tensor
 

@@ -109,8 +109,8 @@ def data_and_mask(
     if opacity and values.shape[-1] == 4:
         missing.append(values[..., 3] == 0)
         values = values[..., :3]
-    if values.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
-        missing.append(~finite.all(axis=-1))
+    if values.dtype.kind == "f" and not np.isfinite([values.min(), values.max()]).all():
+        missing.append(~np.isfinite(values).all(axis=-1))
     valid = ~np.any(missing, axis=0)
     return values, None if valid.all() else valid
 

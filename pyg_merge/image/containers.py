@@ -44,11 +44,16 @@ def open_zarr(store: str | Path, key: str | None) -> tuple[Any, str | None, Plac
     """An array, the finest level of an OME-Zarr image, or the only array of a group."""
     zarr = import_extra("zarr", "volumes")
     node = root = zarr.open(store, mode="r")
-    if key is not None or not (isinstance(node, zarr.Array) or _multiscale(node)):
-        if key is None or key not in root:
-            members = root.members(max_depth=None)
-            key = _choose(sorted(k for k, x in members if getattr(x, "ndim", 0) > 1), key, store)
-        node = root[key]
+    found = key is None or (isinstance(root, zarr.Group) and key in root)
+    node = root[key] if key and found else root
+    if not (found and (isinstance(node, zarr.Array) or _multiscale(node))):
+        members = (
+            [x for _, x in node.members(max_depth=None)] if isinstance(node, zarr.Group) else []
+        )
+        images = [x for x in members if _multiscale(x)] or [
+            x for x in members if getattr(x, "ndim", 0) > 1
+        ]
+        node = root[key := _choose(sorted(x.path for x in images), None if found else key, store)]
     group = node
     if isinstance(node, zarr.Array) and key is not None:  # it may be a level
         group = root[key.rpartition("/")[0]] if "/" in key else root
@@ -57,8 +62,6 @@ def open_zarr(store: str | Path, key: str | None) -> tuple[Any, str | None, Plac
         level = levels.get(node.basename) if node is not group else image["datasets"][0]
         if level is not None:
             return group[level["path"]], *_ome_placement(image, level)
-    if not isinstance(node, zarr.Array):
-        raise ValueError(f"{key} is a group, not an array")
     names = getattr(node.metadata, "dimension_names", None) or node.attrs.get("_ARRAY_DIMENSIONS")
     axes = _stated_axes(node.attrs, names or (), node.ndim)
     return node, axes, _stated_scale(node.attrs, axes)
@@ -139,7 +142,8 @@ def _stated_axes(attributes: Mapping[str, Any], names: Sequence[Any], rank: int)
         given = attributes.get("axes", attributes.get("axis_names", ()))
         names = given.decode() if isinstance(given, bytes) else given
     words = {"time": "t", "channel": "c", "channels": "c", "band": "c", "c^": "c"}
-    axes = "".join(words.get(str(name).lower(), str(name)) for name in names).upper()
+    names = [name.decode() if isinstance(name, bytes) else str(name) for name in names]
+    axes = "".join(words.get(name.lower(), name) for name in names).upper()
     return axes if len(axes) == rank and set("YX") <= set(axes) <= set("TZYXC") else None
 
 

@@ -48,9 +48,9 @@ def read_image(path: str | Path, axes: str | None = None) -> NDArray[Any]:
 
 def read_placed_image(path: str | Path, axes: str | None = None) -> tuple[NDArray[Any], Placement]:
     """`read_image`, and where its pixels lie."""
-    data, stated, placement = open_image(path, axes is not None)
+    data, stated, placement, guess = open_image(path, axes is not None)
     with reading(Location.of(path)):
-        axes = axes or stated or guess_axes(data.shape, "it", None, 0, False)
+        axes = axes or stated or guess or guess_axes(data.shape, "it", None, 0, False)
         (stack := Stack.of(data, axes, "it")).check_size()
     stack = stack.load()
     frames = [stack.at(t).read() for t in range(stack.length("T"))]

@@ -11,10 +11,13 @@ from .files import IMAGE_SUFFIXES, LABEL_SUFFIXES, OVERLAY_SUFFIX
 from .sources import Location
 
 
-def list_files(name: str | Path, suffixes: Sequence[str] = IMAGE_SUFFIXES) -> list[Location]:
+def list_files(
+    name: str | Path, suffixes: Sequence[str] = IMAGE_SUFFIXES, maps: bool = False
+) -> list[Location]:
     """One file, or a folder's files with these suffixes, in order of name.
 
-    Hidden files and overlays are left out. An array's name applies to each file.
+    Hidden files and overlays are left out, and so are our own boundary maps. But if `maps` are
+    wanted and there are such, only they count. An array's name applies to each file.
     """
     folder, key = location = Location.of(name)
     if not _is_folder(location):
@@ -26,6 +29,8 @@ def list_files(name: str | Path, suffixes: Sequence[str] = IMAGE_SUFFIXES) -> li
         and not (path.name.startswith(".") or path.name.endswith(OVERLAY_SUFFIX))
         and not _is_folder(Location(path))
     ]
+    ours = [file for file in files if file.stem.endswith(".boundaries")]
+    files = ours if maps and ours else sorted(set(files) - set(ours))
     if not files:
         raise ValueError(f"{folder} has no files that end in {', '.join(suffixes)}")
     return files
@@ -41,14 +46,14 @@ def _fold(name: str) -> str:
 
 
 def _stem(location: Location) -> str:
-    return _fold(location.stem).removesuffix(".ome")
+    return _fold(location.stem).removesuffix(".boundaries").removesuffix(".ome")
 
 
 def partners(
     files: Sequence[Location], name: str | Path, role: str, suffixes: Sequence[str] = LABEL_SUFFIXES
 ) -> list[Location]:
     """For each file, that of the same stem in a folder. A lone file may have any name."""
-    found = list_files(name, suffixes)
+    found = list_files(name, suffixes, role == "boundaries")
     if not _is_folder(Location.of(name)) and (len(files) == 1 or role == "mask"):
         return found * len(files)
     groups, namesakes = defaultdict(list), defaultdict(list)

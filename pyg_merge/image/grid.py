@@ -144,6 +144,7 @@ class Grid:
         if maps is not None:
             low, high = self.levels
             maps = _planes(maps) if (low, high) == (0, 1) else (_planes(maps) - low) / (high - low)
+            maps = maps.clamp_(0, 1)
             maps = maps if valid is None else maps.where(torch.from_numpy(valid), 1)
         return Window(image, maps, valid)
 
@@ -164,10 +165,9 @@ def survey(grid: Grid, channels: int, joint: bool, runner: Runner) -> Grid:
     parts = list(runner.map("Finding the data", partial(_extent, grid), cells(everything, side)))
     if not (found := [part for part in parts if part is not None]):
         return replace(grid, box=whole([0] * len(everything)))
-    counts, starts, stops, lows, highs = zip(*found, strict=True)
+    counts, starts, stops, ranges = zip(*found, strict=True)
     box = tuple(map(slice, np.min(starts, axis=0).tolist(), np.max(stops, axis=0).tolist()))
-    # Chances keep their values. Any other map spans its own range.
-    levels = min(0.0, *lows), max(1.0, *highs)
+    levels = _levels(grid.boundaries, np.array(ranges))
     grid = replace(grid, box=box, levels=levels[::-1] if grid.invert else levels)
     if grid.image is None or not channels:
         return grid
@@ -204,7 +204,11 @@ def _read_channels(grid: Grid, image: Stack) -> Grid:
 
 
 def _extent(grid: Grid, box: Box) -> tuple[Any, ...] | None:
-    """The number of valid pixels, their box's two corners, and the range of their boundaries."""
+    """The number of valid pixels, their box's two corners, and the spread of their boundaries.
+
+    That is the least and the greatest value, how many lie outside 0 to 1, and if any do, how many
+    are not 0.
+    """
     _, maps, valid = grid.values(box)
     count = math.prod(shape_of(box)) if valid is None else int(np.count_nonzero(valid))
     if count == 0:
@@ -214,8 +218,18 @@ def _extent(grid: Grid, box: Box) -> tuple[Any, ...] | None:
         used = [np.flatnonzero(valid.any(axis=axes)) for axes in others]
         box = moved(tuple(slice(int(at[0]), int(at[-1]) + 1) for at in used), box)
         maps = maps if maps is None else maps[valid]
-    low, high = (0, 1) if maps is None else (maps.min(), maps.max())
-    return count, [s.start for s in box], [s.stop for s in box], float(low), float(high)
+    spread: list[Any] = [0, 1, 0, 0] if maps is None else [maps.min(), maps.max(), 0, 0]
+    if spread[0] < 0 or spread[1] > 1:
+        spread[2:] = np.count_nonzero((maps < 0) | (maps > 1)), np.count_nonzero(maps)
+    return count, [s.start for s in box], [s.stop for s in box], list(map(float, spread))
+
+
+def _levels(maps: Stack | None, spreads: NDArray[np.float64]) -> tuple[float, float]:
+    """Chances keep their values, despite a few strays. Any other map spans its own range."""
+    low, high, (strays, nonzero) = spreads[:, 0].min(), spreads[:, 1].max(), spreads[:, 2:].sum(0)
+    if maps is None or strays <= 0.001 * nonzero:
+        return 0.0, 1.0
+    return 0.0 if maps.data.dtype == np.uint8 or low == high else float(low), float(high)
 
 
 def _sample(grid: Grid, share: float, box: Box) -> NDArray[np.float64]:

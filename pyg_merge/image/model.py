@@ -46,6 +46,7 @@ class ImageConfig(Config):
     boundaries: bool = False
     offsets: list[list[int]] | None = None
     invert: bool = False
+    boundary_channel: int | None = None
 
     def doubt(self, thresholds: NDArray[np.float64]) -> NDArray[np.float64]:
         if self.boundaries:  # a user's maps have no usual threshold
@@ -60,6 +61,7 @@ class ImageConfig(Config):
             "channels": within(self.channels, int(not self.boundaries), 4096, int),
             "boundaries": isinstance(self.boundaries, bool),
             "offsets": all(within(n, -1e9, 1e9, int) for step in self.offsets or () for n in step),
+            "boundary_channel": within(self.boundary_channel or 0, 0, math.inf, int),
             "invert": isinstance(self.invert, bool),
             "chosen_channels": all(within(k, 0, math.inf, int) for k in self.chosen_channels or ()),
             "normalisation": self.normalisation in ("joint", "separate"),

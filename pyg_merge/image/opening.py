@@ -11,6 +11,7 @@ from .inputs import as_grid
 from .model import ImageConfig
 from .placement import Placement
 from .sources import Location, Source, open_image, open_labels
+from .stack import Stack
 
 ROLES = ("image", "boundaries", "superpixels", "mask")
 
@@ -23,6 +24,12 @@ def open_grid(config: ImageConfig | None, stored: bool, **inputs: Any) -> tuple[
     axes, spacing = inputs.pop("axes", None), inputs.get("spacing")
     names = {role: inputs.pop(role) for role in ROLES if inputs.get(role) is not None}
     sources = {role: _open(role, x, stored or axes is not None) for role, x in names.items()}
+    if (image := sources.get("image")) and image.guess and getattr(config, "dimensions", 2) == 2:
+        others = [x.data for role, x in sources.items() if role != "image"]
+        if (labels := inputs.get("labels")) is not None:
+            others.append(labels.data if isinstance(labels, Stack) else labels)
+        if all(getattr(x, "shape", None) != image.data.shape for x in others):
+            sources["image"] = image._replace(axes=image.guess)
     first = next(iter(names.values()), None)
     if isinstance(first, str | Path | Location):
         inputs["name"] = str(first)
@@ -42,10 +49,6 @@ def open_grid(config: ImageConfig | None, stored: bool, **inputs: Any) -> tuple[
 def _open(role: str, given: Any, stored: bool) -> Source:
     if not isinstance(given, str | Path | Location):
         return Source(given)
-    if role == "superpixels":
+    if role in ("superpixels", "mask"):
         return open_labels(given, stored, masked=False)
-    source = open_image(given, stored)
-    data = source.data
-    if role != "image" and isinstance(data, np.ndarray) and (data == data[..., :1]).all():
-        return source._replace(data=data[..., :1])  # grey, saved as RGB
-    return source
+    return open_image(given, stored, shown=role == "image")

@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from skimage.measure import label
 
 from .arrays import UNLABELLED, as_ids, as_regions, on_background
 from .boxes import Box, cells, moved, shape_of, widen, with_axis, within
+from .coverage import Coverage
 from .crops import Example, Regions
 from .grid import Grid
 from .network_fields import HALO, SLAB_REACH, slab
 
 _NARROWEST = {2: 40, 3: 8}
+_ALL = Coverage()
 _SLICE_SIDE = 384
 _SOLID = 0.7  # the least share of labelled voxels in a slice whose neighbours in it are labelled
 
@@ -32,8 +33,7 @@ class Sample:
     ignore: int | None = None
     ground: int | None = None
     """What marks the background: 0, -1 for the unlabelled area, or None if there is none."""
-    skipped: tuple[NDArray[np.bool_], ...] = ()
-    """For each axis of a volume, the slices that nobody labelled."""
+    coverage: Coverage = _ALL
 
     @classmethod
     def of(cls, grid: Grid, labels: NDArray[Any], ignore: int | None) -> Sample | None:
@@ -43,7 +43,7 @@ class Sample:
             return None
         if len(grid.box) == 2:
             return sample if sample.known[0].any() else None
-        sample = replace(sample, skipped=tuple(map(sample._skipped, range(3))))
+        sample = replace(sample, coverage=Coverage.of(labels[0]))
         used = [np.flatnonzero(counts[0]) for counts in sample.known]
         if not len(used[0]):
             return None
@@ -60,9 +60,7 @@ class Sample:
     def ids(self, box: Box) -> tuple[NDArray[np.int64], Any]:
         """The labels in a box, with -1 for none, and the pixels on which they could be."""
         ids, valid = as_ids(self.labels[(slice(None), *box)], "`labels`"), self.grid.values(box)[2]
-        seen = np.ones(ids.shape[1:], bool) if valid is None else valid.copy()
-        for axis, skipped in enumerate(self.skipped):
-            np.moveaxis(seen, axis, 0)[skipped[box[axis]]] = False
+        seen = self.coverage.seen(box) & (True if valid is None else valid)
         ids[(ids < 0) | (ids == self.ignore) | ~seen] = UNLABELLED
         return ids, seen
 
@@ -146,19 +144,3 @@ class Sample:
         image = self.grid.read(box).image
         assert image is not None
         return image
-
-    def _skipped(self, axis: int) -> NDArray[np.bool_]:
-        """Slices of 0 alone are unlabelled, if the labels beside them stop too abruptly to end."""
-
-        def marked(place: int) -> NDArray[np.int64]:
-            return as_ids(np.moveaxis(self.labels[0], axis, 0)[place], "`labels`").clip(min=0)
-
-        area = np.array([np.mean(marked(k) > 0) for k in range(self.grid.shape[axis])])
-        runs, skipped = label(area == 0), np.zeros(len(area), bool)
-        padded = np.pad(runs, 1)
-        for place in np.flatnonzero((area > 0) & (padded[:-2] + padded[2:] > 0)).tolist():
-            lone = padded[place] > 0 and padded[place + 2] > 0
-            crowded = area[place] > 0.5 * area[area > 0].mean() and label(marked(place)).max() >= 3
-            if lone or crowded or area[place] > 0.8:
-                skipped |= (runs > 0) & np.isin(runs, padded[[place, place + 2]])
-        return skipped

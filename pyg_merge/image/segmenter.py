@@ -99,14 +99,15 @@ class Segmenter(Estimator):
         self,
         images: Iterable[ArrayLike] | None,
         labels: Iterable[ArrayLike],
-        *,
         axes: str | None = None,
         spacing: Sequence[float] | None = None,
         boundaries: Iterable[ArrayLike] | None = None,
         superpixels: Iterable[ArrayLike] | None = None,
+        *,
         masks: Iterable[ArrayLike] | None = None,
         offsets: Offsets | None = None,
-        invert: bool = False,
+        invert: bool | None = None,
+        boundary_channel: int | None = None,
         background: bool | None = None,
         channels: Sequence[int] | None = None,
         ignore_label: int | None = None,
@@ -126,7 +127,8 @@ class Segmenter(Estimator):
                 from several annotators. Each connected piece of a value is a region, so class
                 labels serve too. Negative values are unlabelled, and so are a volume's blank
                 slices, where the labels beside them stop abruptly.
-            axes, spacing, offsets, invert: As in `segment`. The model keeps the last three.
+            axes, spacing, offsets, invert, boundary_channel: As in `segment`. The model keeps all
+                but the first, and takes those of a model that it starts from.
             boundaries, superpixels, masks: One for each image, as in `segment`. With `boundaries`,
                 only the merging is learned.
             background: Whether label 0, or else the unlabelled area, is a background to be written
@@ -144,8 +146,6 @@ class Segmenter(Estimator):
         check_positive("steps", steps)
         from .training_data import as_grids
 
-        if channels is None and self.model is not None and not from_scratch:
-            channels = self.channels
         lists = {
             "image": images,
             "boundaries": boundaries,
@@ -153,7 +153,14 @@ class Segmenter(Estimator):
             "mask": masks,
         }
         shared = {"axes": axes, "spacing": spacing, "offsets": offsets, "invert": invert}
-        grids, truths = as_grids(lists, labels, channels=channels, **shared)
+        grids, truths = as_grids(
+            None if from_scratch else self.config,
+            lists,
+            labels,
+            channels=channels,
+            boundary_channel=boundary_channel,
+            **shared,
+        )
         options = background, steps, seed, from_scratch, checkpoint, progress
         return self._fit(grids, truths, ignore_label, *options)
 
@@ -172,6 +179,7 @@ class Segmenter(Estimator):
         boundaries: ArrayLike | None = None,
         offsets: Offsets | None = None,
         invert: bool | None = None,
+        boundary_channel: int | None = None,
     ) -> NDArray[np.int32]:
         """Labels from 1 on the image's axes, less its channels. 0 is background or no data.
 
@@ -197,6 +205,7 @@ class Segmenter(Estimator):
             offsets: For affinities, the step from a pixel to the other one of each map. The default
                 is -1 along each axis in turn.
             invert: The `boundaries` are low on boundaries. The default is as in `fit`.
+            boundary_channel: The map to use, of several that are no affinities.
         """
         grid = as_grid(
             self.config,
@@ -209,6 +218,7 @@ class Segmenter(Estimator):
             boundaries=boundaries,
             offsets=offsets,
             invert=invert,
+            boundary_channel=boundary_channel,
         )
         return grid.lead.arrange(self._segment(grid, num_segments, threshold, min_size))
 

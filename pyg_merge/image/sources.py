@@ -48,6 +48,14 @@ class Location(NamedTuple):
         parts = re.fullmatch(r"(.+\.(?:h5|hdf5?))/(.+)|(.+):(.+)", str(name))
         if parts and not Path(name).exists() and Path(parts[1] or parts[3]).exists():
             return cls(Path(parts[1] or parts[3]), parts[2] or parts[4])
+        inner = re.fullmatch(r"(.+\.zarr)/([^:]+)", Path(name).as_posix())
+        if (
+            inner
+            and is_zarr(Path(inner[1]))
+            and is_zarr(Path(name))
+            and not inner[2].endswith(".zarr")
+        ):
+            return cls(Path(inner[1]), inner[2])
         return cls(Path(name))
 
     @property
@@ -86,20 +94,25 @@ class Source(NamedTuple):
     data: Any
     axes: str | None = None
     placement: Placement = Placement()
+    guess: str | None = None
+    """The axes to take if nothing speaks for others."""
 
     def stated(self) -> Any:
         """A `Stack` if the file names the axes, and otherwise the plain array."""
         return self.data if self.axes is None else Stack.of(self.data, self.axes, "it")
 
 
-def open_image(name: str | Path | Location, stored: bool = False) -> Source:
-    """An image, a volume or a map. With `stored`, a TIFF is left as it is stored if it can be."""
-    return _open(Location.of(name), stored, False, True)
+def open_image(name: str | Path | Location, stored: bool = False, shown: bool = True) -> Source:
+    """An image or a volume. With `stored`, a TIFF is left to be read in parts if it can be.
+
+    Unless it is wanted as it is `shown`, a TIFF's inversion and colour table are not applied.
+    """
+    return _open(Location.of(name), stored, False, True, shown)
 
 
 def open_labels(name: str | Path | Location, stored: bool = False, masked: bool = True) -> Source:
     """Ids. Without `masked`, pixels that are transparent or no data keep their stored values."""
-    return _open(Location.of(name), stored, True, masked)
+    return _open(Location.of(name), stored, True, masked, False)
 
 
 @contextmanager
@@ -127,13 +140,14 @@ def reading(location: Location) -> Iterator[None]:
         raise ValueError(f"cannot read {location}: {error}") from error
 
 
-def _open(location: Location, stored: bool, ids: bool, masked: bool) -> Source:
+def _open(location: Location, stored: bool, ids: bool, masked: bool, shown: bool) -> Source:
     with reading(location):
         kind, (path, key) = location.kind, location
         path = path.absolute() if isinstance(path, Path) else path  # workers are in other folders
         place = Location(path, key)
         if kind == "zarr" or isinstance(path, str):
             array, axes, placement = open_zarr(path, key)
+            place = Location(path, array.path or None)
             return Source(
                 FileArray(place, array.shape, array.dtype, array.__getitem__), axes, placement
             )
@@ -149,16 +163,18 @@ def _open(location: Location, stored: bool, ids: bool, masked: bool) -> Source:
             return Source(FileArray(place, array.shape, array.dtype, partial(_read_npy, path)))
         if kind == "mat" and ids:
             return Source(_read_bsds(path))
-        if kind == "tif" and (source := _open_tiff(place, path, stored, ids, masked)):
+        if kind == "tif" and (source := _open_tiff(place, path, stored, ids, masked, shown)):
             return source
         raster = read_raster(path)
         if ids:
             return Source(raster_ids(raster, masked))
+        if kind == "tif" and not shown:
+            raster = raster._replace(inverted=False, palette=None)
         return Source(raster_image(raster, kind == "tif"), "YXC", raster.placement)
 
 
 def _open_tiff(
-    location: Location, path: Path, stored: bool, ids: bool, masked: bool
+    location: Location, path: Path, stored: bool, ids: bool, masked: bool, shown: bool
 ) -> Source | None:
     """None for one picture, which is decoded whole."""
     file, series = open_tiff(path)
@@ -168,7 +184,10 @@ def _open_tiff(
         # tifffile marks any array of three or four planes as RGB, unless it is told otherwise.
         planes = series.kind == "shaped" and series.axes == "SYX"
         others = set(axes or "I") - set("YX-") if not ids else set(series.axes) - set("YXS")
-        single = others <= {"C"} if not ids else not (others or planes)
+        single = not ((planes or "C" in series.axes) and plain) and (
+            others <= {"C"} if not ids else not others
+        )
+        few = planes or (series.axes == "QYX" and shape[0] <= 4 < shape[2])
         if single and not (plain and (stored or page.imagelength * page.imagewidth > MAX_PIXELS)):
             return None
         if not plain:
@@ -180,15 +199,15 @@ def _open_tiff(
         bands = series.axes.find("S")
         colours = ids and is_colour(page) and not planes
         palette = None
-        if page.photometric == PHOTOMETRIC.PALETTE and not ids:
+        if page.photometric == PHOTOMETRIC.PALETTE and shown:
             palette = colormap(np.array(page.colormap).T)
-            # A grey or one-colour table is how ImageJ shows a measurement.
-            palette = None if file.is_imagej else palette
+            # In a stack, it is how ImageJ shows a measurement.
+            palette = None if file.is_imagej and not single else palette
         decode = _Decoder(
             path,
             page.tags.valueof("GDAL_NODATA") if masked else None,
             bands,
-            page.photometric == PHOTOMETRIC.MINISWHITE and not ids,
+            page.photometric == PHOTOMETRIC.MINISWHITE and shown,
             palette,
             colours,
         )
@@ -197,9 +216,8 @@ def _open_tiff(
             axes = axes and axes[:bands] + axes[bands + 1 :]
         if palette is not None:
             shape, dtype, axes = (*shape, 3), palette.dtype, axes and f"{axes}C"
-        return Source(
-            FileArray(location, shape, dtype, decode), axes, Placement.of_tiff(file, page)
-        )
+        array, placement = FileArray(location, shape, dtype, decode), Placement.of_tiff(file, page)
+        return Source(array, None, placement, "CYX") if few else Source(array, axes, placement)
 
 
 @dataclass(frozen=True)

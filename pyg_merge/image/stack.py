@@ -28,6 +28,8 @@ class Stack:
     axes: str
     """Letters of TZYXC, and "-" for an axis of length 1 that means nothing."""
     time: int = 0
+    channel: int | None = None
+    """The only one to read, if any."""
 
     @classmethod
     def of(cls, data: Any, axes: str, name: str) -> Stack:
@@ -57,7 +59,7 @@ class Stack:
 
     @property
     def channels(self) -> int:
-        return self.length("C")
+        return self.length("C") if self.channel is None else 1
 
     def check_size(self) -> None:
         """Refuse it if it is too large to segment in memory."""
@@ -80,7 +82,8 @@ class Stack:
         index |= {"T": self.time, "C": slice(None)}
         values = np.asanyarray(self.data[tuple(index.get(axis, 0) for axis in self.axes)])
         values = values.transpose([kept.index(a) for a in f"{self.space}C" if a in kept])
-        return values if "C" in kept else values[..., None]
+        values = values if "C" in kept else values[..., None]
+        return values if self.channel is None else values[..., self.channel, None]
 
     @property
     def result_axes(self) -> str:

@@ -39,9 +39,8 @@ def open_tiff(path: Path) -> tuple[tifffile.TiffFile, tifffile.TiffPageSeries]:
 
 
 def stated_axes(series: tifffile.TiffPageSeries) -> str | None:
-    """As `Stack` has them, if the file names them all. A few planes of one array are channels."""
-    few = series.axes == "QYX" and series.shape[0] <= 4 < series.shape[2]
-    axes = "CYX" if few else series.axes.replace("S", "C")
+    """As `Stack` has them, if the file names them all."""
+    axes = series.axes.replace("S", "C")
     axes = "".join(
         "-" if n == 1 and a not in "YX" else a for a, n in zip(axes, series.shape, strict=True)
     )

@@ -19,7 +19,10 @@ _PLURALS = {"image": "images", "mask": "masks"}
 
 
 def as_grids(
-    lists: dict[str, Iterable[Any] | None], labels: Iterable[Any], **shared: Any
+    start: ImageConfig | None,
+    lists: dict[str, Iterable[Any] | None],
+    labels: Iterable[Any],
+    **shared: Any,
 ) -> tuple[list[Grid], list[Any]]:
     """From a list for each input of `as_grid` that is given, and its other arguments."""
     arrays = [x for x in (*lists.values(), labels) if isinstance(x, np.ndarray)]
@@ -35,7 +38,7 @@ def as_grids(
     grids = []
     for i, truth in enumerate(truths):
         inputs = {key: values[i] for key, values in given.items()}
-        grids.append(as_grid(None, **inputs, **shared, labels=truth, name=f"`images[{i}]`"))
+        grids.append(as_grid(start, **inputs, **shared, labels=truth, name=f"`images[{i}]`"))
     return grids, truths
 
 
@@ -49,6 +52,8 @@ def samples_of(
         for frame, labels in zip(
             grid.frames(), frame_labels(grid, truth, f"`labels[{i}]`"), strict=True
         ):
+            if grid.lead.length("T") > 1 and not labels.any():  # nobody labelled this time point
+                continue
             frame = survey(frame, config.channels, config.normalisation == "joint", Runner())
             samples.append(Sample.of(replace(frame, tile=tile_side(frame)), labels, ignore))
     if not any(samples):
@@ -80,6 +85,7 @@ def _config(grids: list[Grid]) -> ImageConfig:
         boundaries=first.boundaries is not None,
         offsets=None if first.offsets is None else [list(step) for step in first.offsets],
         invert=first.invert,
+        boundary_channel=first.boundaries.channel if first.boundaries else None,
     )
     plain = len(first.shape) == 2 and not config.boundaries
     return config if plain else settled(config, len(first.shape))

@@ -174,7 +174,7 @@ def test_work_of_another_model_or_array_is_not_reused(in_process):
 def test_nothing_of_the_users_is_replaced(in_process):
     Path("notes.zarr").mkdir()
     Path("notes.zarr/a.txt").touch()
-    for out, message in (("in.zarr", "is an input"), ("notes.zarr", "no Zarr store")):
+    for out, message in (("in.zarr", "is an input"), ("notes.zarr", "no OME-Zarr label image")):
         with pytest.raises(ValueError, match=message):
             segment_blocks(
                 Segmenter(), boundaries="in.zarr", out=out, client=in_process, overwrite=True
@@ -215,3 +215,17 @@ def test_ids_have_64_bits_where_they_need_them(in_process, monkeypatch):
     command(in_process)
     assert zarr.open("results/in.zarr")["0"][...].min() > 2**33
     assert_right()
+
+
+def test_labels_may_go_into_their_images_store_but_not_over_it(in_process):
+    zarr.open_group("a.zarr").create_array("raw", data=MAP)
+    options = {"client": in_process, "overwrite": True}
+    for source in ("a.zarr:raw", "a.zarr/raw", "a.zarr", zarr.open("a.zarr")["raw"]):
+        with pytest.raises(ValueError, match="is an input"):
+            segment_blocks(Segmenter(), boundaries=source, out="a.zarr/raw", **options)
+    times = []
+    for name in ("cells", "cells", "others"):
+        out = f"a.zarr/labels/{name}"
+        segment_blocks(Segmenter(), boundaries="a.zarr:raw", out=out, work="results", **options)
+        times.append(tile_files())
+    assert times[0] == times[1] == times[2] != {}

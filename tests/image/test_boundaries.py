@@ -45,6 +45,8 @@ def test_any_type_range_or_sense_of_a_map(shape):
         (levels.astype("u1"), False),
         (levels.astype(">u2") * 16, False),
         (255 - levels, True),
+        (4 * levels + 2000, False),
+        (np.where(np.arange(levels.size).reshape(shape) == 1, 5, levels / 255), False),
     ):
         found = Segmenter().segment(boundaries=values, invert=invert)
         assert metrics.compare(found, expected).ari > 0.99
@@ -116,7 +118,7 @@ def test_a_model_asks_for_what_it_learned_on():
     for inputs, message in (
         ({"image": maps}, "give --boundaries"),
         ({"boundaries": maps}, "with their images"),
-        ({"image": maps, "boundaries": [maps, maps]}, "not on 2-D boundary affinities"),
+        ({"image": maps, "boundaries": [maps, maps.T]}, "not on 2-D boundary affinities"),
     ):
         with pytest.raises(ValueError, match=message):
             segmenter.segment(**inputs)
@@ -125,7 +127,7 @@ def test_a_model_asks_for_what_it_learned_on():
 @pytest.mark.parametrize(
     ("offsets", "message"),
     [
-        (None, "give their --offsets"),
+        (None, "give the --offsets"),
         ([(1, 0, 0)], "for each of the 4"),
         ([(2, 0, 0)] * 4, "step of 1"),
     ],

@@ -245,3 +245,70 @@ def test_a_missing_extra_is_named(monkeypatch, module, name):
     Path(name).touch()
     monkeypatch.setitem(sys.modules, module, None)
     assert "pyg-merge[volumes]" in run(f"segment {name} --out results", status=1).stderr
+
+
+@pytest.mark.parametrize("part", [0, slice(None)], ids=["image", "volume"])
+def test_bool_masks_and_maps_keep_their_stored_values(part):
+    walls, mask = MAP[part] > 0.4, CELLS[part] % 3 > 0
+    tifffile.imwrite("walls.tif", walls)
+    tifffile.imwrite("mask.tif", mask)
+    run("segment --boundaries walls.tif --mask mask.tif --out results --format npy")
+    assert np.array_equal(
+        np.load("results/walls.npy"), Segmenter().segment(boundaries=walls, mask=mask)
+    )
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        (MAP[:1], MAP[0]),
+        (MAP[0, ..., None], MAP[0]),
+        (np.dstack([MAP[0]] * 3), MAP[0]),
+        (MAP[None], MAP),
+        (MAP[..., None], MAP),
+    ],
+)
+def test_one_map_in_any_layout(values, expected):
+    np.save("a.npy", values)
+    run("segment --boundaries a.npy --out results --format npy")
+    assert np.array_equal(np.load("results/a.npy"), Segmenter().segment(boundaries=expected))
+
+
+def test_chances_of_classes_are_no_affinities():
+    np.save("a.npy", np.stack([0.3 * (1 - MAP), MAP, 0.7 * (1 - MAP)], axis=-1))
+    np.save("raw.npy", VOLUME)
+    command = "segment raw.npy --boundaries a.npy --out results"
+    assert "--boundary-channel" in run(command, status=1).stderr
+    run(f"{command} --boundary-channel 1")
+    assert np.array_equal(np.load("results/raw.npy"), Segmenter().segment(boundaries=MAP))
+
+
+def test_saved_maps_are_not_mistaken_for_the_labels_beside_them():
+    Image.fromarray(VOLUME[0]).save("a.png")
+    run("segment a.png --out first --format tif --save-boundaries")
+    run("segment a.png --boundaries first --out second")
+    expected = Segmenter().segment(boundaries=Segmenter.load().boundaries(VOLUME[0]))
+    assert np.array_equal(read_labels("second/a.png"), expected)
+
+
+def test_a_volume_is_never_trained_on_as_channels():
+    tifffile.imwrite("a.tif", VOLUME, imagej=True)  # which calls its first axis channels
+    np.save("a.npy", CELLS)
+    assert "--axes" in run("train --images a.tif --labels a.npy --steps 1 --out m", status=1).stderr
+    tifffile.imwrite("b.tif", VOLUME[:3], photometric="rgb", planarconfig="separate")
+    np.save("b.npy", CELLS[:3])
+    assert "as ZYX" in run("train --images b.tif --labels b.npy --steps 1 --out m").stdout
+    run("segment b.tif --model m --out results")
+    assert read_labels("results/b.tif").shape == (3, 30, 40)
+
+
+def test_slices_along_several_axes_train_and_score_alike():
+    labels = np.zeros_like(CELLS)
+    labels[6], labels[:, 16] = CELLS[6], CELLS[:, 16]
+    for name, values in {"walls": 1 - MAP, "some": labels, "all": CELLS}.items():
+        np.save(f"{name}.npy", values)
+    train = "train --boundaries walls.npy --labels some.npy --steps 2"
+    assert "only 2 slices" in run(f"{train} --invert --out m").stdout
+    run(f"{train} --model m --out n")
+    assert Segmenter.load("n").config.invert
+    assert json.loads(run("evaluate --predictions all.npy --labels some.npy").stdout)["vi"] < 0.01

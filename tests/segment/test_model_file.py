@@ -32,6 +32,7 @@ def test_a_saved_model_gives_the_same_segments(tmp_path, device):
         "settle": False,
         "offsets": None,
         "invert": False,
+        "boundary_channel": None,
         "domain": "image",
         "dimensions": 2,
         "spacing": None,
