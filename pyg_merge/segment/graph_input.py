@@ -1,4 +1,4 @@
-"""The domain of plain graphs, in which each node is a fragment."""
+"""What `GraphSegmenter` reads: plain graphs, whose nodes are fragments, and those of domains."""
 
 from dataclasses import replace
 
@@ -7,13 +7,28 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from ..graph.edge_data import InputEdges
+from ..graph.hierarchy import Hierarchy
 from ..graph.sparse import SparseInput
 from ..nn.transform import edges_of, features_of
 from .region_graph import RegionGraph
 
 
+class DomainGraph(Data):
+    """A graph that knows its own fragments. A `Batch` of them is one too."""
+
+    def regions(self, device: torch.device) -> RegionGraph:
+        """Its fragments, with features for the network."""
+        raise NotImplementedError
+
+    def untrained_hierarchy(self, device: torch.device) -> Hierarchy:
+        """Its merges by a fixed rule."""
+        raise NotImplementedError
+
+
 def read_graph(data: Data, device: torch.device) -> RegionGraph:
     """Check a user's graph or batch, and give it float32 features on `device`."""
+    if isinstance(data, DomainGraph):
+        return data.regions(device)
     x = features_of(data)
     x = (x[:, None] if x.dim() == 1 else x).detach().to(device, torch.float32)
     batch, attr, edge_weight, node_weight = (

@@ -15,13 +15,15 @@ from torch_geometric.data import Data
 from ..graph.checks import check_channels, check_positive, full_precision
 from ..graph.graph import Graph
 from ..graph.hierarchy import Hierarchy
+from ..graph.regions import RegionTable
+from ..graph.weights import Weights
 from ..nn.losses import read_labels, weighted_cross_entropy
 from .estimator import Estimator
-from .graph_input import read_graph
+from .graph_input import DomainGraph, read_graph
 from .graph_network import EDGE_CHANNELS, NODE_CHANNELS, GraphNetwork
 from .model import Config, Model, RegionScorer, within
 from .model_file import load_model
-from .pieces import cost, labelled_pieces, split_labels
+from .pieces import boundary_pieces, cost, labelled_pieces, split_labels
 from .region_graph import Labelled, RegionGraph, batch_of
 from .training import Stage, descend, merging_loss, train
 from .validation import FEW, hold_out
@@ -42,12 +44,18 @@ class GraphConfig(Config):
     edge_channels: int = 0
     hidden_channels: int
     num_layers: int
+    neighbors: int = 0
+    fields: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        self.fields = tuple(self.fields)
+        super().__post_init__()
 
     def checks(self) -> dict[str, bool]:
         limits = {"channels": (0, 2**20), "edge_channels": (0, 2**20)}
-        limits |= {"hidden_channels": (1, 4096), "num_layers": (1, 64)}
+        limits |= {"hidden_channels": (1, 4096), "num_layers": (1, 64), "neighbors": (0, 64)}
         own = {name: within(getattr(self, name), *span, int) for name, span in limits.items()}
-        return super().checks() | own
+        return super().checks() | own | {"fields": all(isinstance(f, str) for f in self.fields)}
 
 
 class GraphSegmenter(Estimator):
@@ -113,6 +121,8 @@ class GraphSegmenter(Estimator):
 
     def hierarchy(self, graph: Data) -> Hierarchy:
         """All the segmentations of a graph or a batch at once, to be cut cheaply at any level."""
+        if self.model is None and isinstance(graph, DomainGraph):
+            return graph.untrained_hierarchy(self.device)
         model, regions = self._trained(), self._regions(graph)
         _check_widths(regions.graph, model.config)
         with torch.no_grad(), full_precision(regions.graph.x):
@@ -132,9 +142,13 @@ class GraphSegmenter(Estimator):
         return read_graph(graph, self.device)
 
     def _examples(self, data: Data, rng: np.random.Generator) -> Iterator[Labelled]:
-        graph = self._regions(data).graph
-        y = read_labels(data.y, graph.num_nodes, data.x.device)
-        return labelled_pieces(graph, y.to(self.device), rng)
+        graph, _, leaves, _ = self._regions(data)
+        y = read_labels(data.y, len(data.x), data.x.device).to(self.device)
+        if not isinstance(leaves, Tensor):
+            return labelled_pieces(graph, y, rng)
+        ones = Weights(torch.ones_like(leaves))
+        truth = RegionTable.from_labels(y, data.edge_index.to(self.device), ones)
+        return boundary_pieces(Labelled(graph, truth.pool(leaves, graph.num_nodes)), rng)
 
     def _fit(
         self, graphs: Any, steps: int, lr: float, progress: bool, seed: int, checkpoint: Any

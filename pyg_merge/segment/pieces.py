@@ -15,6 +15,7 @@ from ..graph.regions import RegionTable
 from .region_graph import Labelled
 
 _PIECE = 16_000  # nodes and pairs
+_SMALL_PIECE = 8000
 _MOST_PIECES = 200
 _SPLITTABLE = 200  # labelled nodes
 _PARTS = 4
@@ -38,16 +39,28 @@ def labelled_pieces(graph: Graph, y: Tensor, rng: np.random.Generator) -> Iterat
             yield Labelled(piece, RegionTable.from_labels(ids, piece.pairs, piece.node_weights))
 
 
+def boundary_pieces(example: Labelled, rng: np.random.Generator) -> Iterator[Labelled]:
+    """Small pieces of a graph of fragments, of which few show no boundary."""
+    graph, truth = example
+    count = -(-cost(graph) // _SMALL_PIECE)
+    seeds = _seeds(graph, *_marks(example), rng)
+    plain = -1
+    for nodes, edges in _balls(graph, seeds, cost(graph) / count, min(count, _MOST_PIECES)):
+        piece = Labelled(graph.subgraph(nodes, edges), truth.restrict(nodes))
+        plain += not (useful := piece.truth.has_boundary())
+        if len(edges) and len(piece.truth.count) and (useful or plain < 1):
+            yield piece
+
+
 def split_labels(example: Labelled, rng: np.random.Generator) -> tuple[Labelled, Labelled] | None:
     """The same graph twice: with most of its labels, and with those around a few boundaries."""
     graph, truth = example
-    labelled = torch.zeros_like(graph.size, dtype=torch.bool).index_fill_(0, truth.entries[0], True)
+    boundary, labelled = _marks(example)
     if labelled.sum() < _SPLITTABLE:
         return None
     size = cost(graph) * _HELD_OUT / _PARTS
     size *= float(labelled.float().mean()) ** 0.5  # labels may be scattered, or all in one place
-    together, known = truth.agreement(graph.pairs, graph.x.dtype)
-    seeds = _seeds(graph, known & (together < 0.5), labelled, rng)
+    seeds = _seeds(graph, boundary, labelled, rng)
     balls = [nodes for nodes, _ in _balls(graph, seeds, size, _PARTS)]
     held = torch.isin(truth.entries[0], torch.cat(balls))
     training, held_out = (
@@ -59,6 +72,14 @@ def split_labels(example: Labelled, rng: np.random.Generator) -> tuple[Labelled,
         if training.truth.has_boundary() and held_out.truth.has_boundary()
         else None
     )
+
+
+def _marks(example: Labelled) -> tuple[Tensor, Tensor]:
+    """Which pairs lie on a boundary, and which nodes are labelled."""
+    graph, truth = example
+    together, known = truth.agreement(graph.pairs, graph.x.dtype)
+    labelled = torch.zeros_like(graph.size, dtype=torch.bool).index_fill_(0, truth.entries[0], True)
+    return known & (together < 0.5), labelled
 
 
 def _seeds(graph: Graph, boundary: Tensor, labelled: Tensor, rng: np.random.Generator) -> NDArray:

@@ -1,0 +1,1 @@
+"""Benchmarks of point clouds. docs/points.md gives their commands and results."""

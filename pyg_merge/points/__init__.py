@@ -1,0 +1,5 @@
+"""Objects and superpoints in point clouds."""
+
+from .point_graph import PointGraph
+
+__all__ = ["PointGraph"]

@@ -1,0 +1,109 @@
+"""What `PointGraph` returns: a `Data` that can pool its points into a region graph."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .. import ops
+from ..graph.checks import as_ids, check_finite
+from ..graph.graph import Graph
+from ..graph.hierarchy import Hierarchy
+from ..ops.cpu.runtime import array
+from ..ops.cpu.shapes import group_moments
+from ..segment.graph_input import DomainGraph
+from ..segment.region_graph import Contacts, RegionGraph
+from . import untrained
+from .descriptors import Fragments, describe
+
+_CHUNK = 1 << 20
+
+
+class Cloud(DomainGraph):
+    """A point cloud with the attributes that `PointGraph` lists."""
+
+    def __inc__(self, key: str, value: Any, *args: Any, **kwargs: Any) -> Any:
+        if key == "fragment":
+            return int(value.max()) + 1
+        return super().__inc__(key, value, *args, **kwargs)
+
+    def regions(self, device: torch.device) -> RegionGraph:
+        (graph, size, leaves, batch), fragments = self._pool(gaps=True)
+        x, edge_attr = describe(graph, fragments)
+        parts = x, graph.pairs, graph.size, graph.edge_size, edge_attr
+        graph = Graph(*(part.to(device) for part in parts))
+        return RegionGraph(graph, *(part.to(device) for part in (size, leaves, batch)))
+
+    def untrained_hierarchy(self, device: torch.device) -> Hierarchy:
+        return untrained.hierarchy(self._pool(gaps=False)[0], device)
+
+    def _pool(self, gaps: bool) -> tuple[RegionGraph, Fragments]:
+        """The fragments with the untrained rule's rows, and with `gaps`, their mean edge lengths."""
+        leaves, edges = self._checked()
+        size = leaves.bincount()
+        if not size.all():  # a subgraph
+            leaves, size = ((size > 0).cumsum(0) - 1)[leaves], size[size > 0]
+        pos, x, normal = self.pos.cpu(), self.x.detach().cpu().float(), array(self.normal)
+        counted, count = ~self.repeat.cpu(), len(size)
+        spacing, weight = ops.segment_mean(self.spacing.cpu()[:, None], leaves, counted, count)
+        if not weight.all():  # a subgraph with nothing but copies in a fragment
+            counted |= (weight == 0)[leaves]
+            spacing, weight = ops.segment_mean(self.spacing.cpu()[:, None], leaves, counted, count)
+        points = array(pos if pos.dtype == torch.float32 else pos.double())
+        centre, covariance = group_moments(points, array(leaves), array(counted), count)
+        planes = np.empty((len(x), 6), np.float32)
+        for start in range(0, len(x), _CHUNK // 16):
+            part = slice(start, start + _CHUNK // 16)
+            planes[part] = untrained.planes_of(normal[part], array(x[part]))
+        planes, x = (
+            array(ops.segment_mean(values, leaves, counted, count)[0])
+            for values in (torch.from_numpy(planes), x)
+        )
+        batch, rows = torch.zeros_like(size), []
+        if self.batch is not None:
+            batch[leaves] = self.batch.cpu()
+        for own in np.split(np.arange(count), np.flatnonzero(batch.diff()) + 1):
+            part = slice(own[0], own[-1] + 1)
+            scale = untrained.scale_of(x[part, untrained.NUM_SHAPE_FEATURES :])
+            x[part] = untrained.rescale(x[part], scale)
+            rows.append(untrained.rows_of(centre[part], array(spacing)[part, 0], planes[part], x[part]))
+        pairs, contact, gap = _contacts(edges, leaves, count, pos if gaps else None)
+        graph = Graph(torch.cat(rows), pairs, weight, contact, gap if gaps else None)
+        fragments = Fragments(centre, covariance, array(spacing)[:, 0], planes, x)
+        return RegionGraph(graph, size, leaves, batch), fragments
+
+    def _checked(self) -> tuple[Tensor, Tensor]:
+        """`fragment` and `edge_index` on the CPU. Users may have changed what kernels will trust."""
+        count, device = len(self.x), self.x.device
+        shapes = {"pos": (count, 3), "normal": (count, 3), "spacing": (count,), "repeat": (count,)}
+        for key, shape in (shapes | {"fragment": (count,)}).items():
+            if not count or key not in self or self[key].shape != shape:
+                raise ValueError(f"`{key}` does not fit the {count} rows of `x`: apply `PointGraph` last")
+        if self.x.dim() != 2 or self.x.size(1) < untrained.NUM_SHAPE_FEATURES:
+            raise ValueError("`x` must start with the columns that `PointGraph` gave it")
+        check_finite("x", self.x)
+        leaves, edges = (as_ids(key, self[key], device) for key in ("fragment", "edge_index"))
+        for key, ids, limit in (("fragment", leaves, 2**31), ("edge_index", edges, count)):
+            if ids.numel() and not 0 <= ids.min() <= ids.max() < limit:
+                raise ValueError(f"`{key}` has a number out of range")
+        return leaves.cpu(), edges.cpu()
+
+
+def _contacts(edges: Tensor, leaves: Tensor, count: int, pos: Tensor | None) -> Contacts:
+    """The edges between each two fragments, and with `pos`, their mean length."""
+    parts = []
+    for ends in edges.split(max(_CHUNK, 4 * count), dim=1):
+        ones = ops.ones(ends.size(1), ends.device)
+        pairs, total, pair = ops.quotient(ends, leaves, count, ones)
+        gap = torch.zeros(len(total), 0)
+        if pos is not None:
+            crossing = ops.flatnonzero(pair >= 0)
+            u, v = (pos.index_select(0, ops.pick(row, crossing)) for row in ends)
+            length = (u.double() - v).norm(dim=1, keepdim=True).clamp_(max=1e17).float()
+            gap = ops.segment_mean(length, ops.pick(pair, crossing), ones[: len(u)], len(total))[0]
+        parts.append(Contacts(pairs, total, gap))
+    return parts[0] if len(parts) == 1 else Contacts.combine(parts, count)
+
+
+torch.serialization.add_safe_globals([Cloud])  # so that a dataset of them loads
