@@ -32,7 +32,7 @@ def render() -> str:
     parts = [HEADER]
     for task, names in TASKS.items():
         parts += [f"## {task}\n", *(entry(getattr(pyg_merge, name)) for name in names.split())]
-    for module in (pyg_merge.mesh, pyg_merge.metrics, pyg_merge.datasets):
+    for module in (pyg_merge.points, pyg_merge.mesh, pyg_merge.metrics, pyg_merge.datasets):
         parts += [f"## {module.__name__}\n", *map(entry, public(module))]
     return "\n".join(parts)
 

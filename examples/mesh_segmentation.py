@@ -3,7 +3,7 @@
     python examples/mesh_segmentation.py [--mesh FILE [--parts N]]
 
 It trains on generated creatures, each a body with limbs and a head, and segments new ones. With
-`--mesh` it segments your file too, which needs `trimesh`.
+`--mesh` it segments your file too. It needs the `mesh` extra.
 """
 
 from pathlib import Path
@@ -21,7 +21,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from pyg_merge import metrics
-from pyg_merge.mesh import FaceGraph, MeshSegmenter
+from pyg_merge.mesh import FaceGraph, MeshFile, MeshSegmenter, write_mesh
 
 
 def creature(rng: np.random.Generator, resolution: int) -> Data:
@@ -51,31 +51,6 @@ def creature(rng: np.random.Generator, resolution: int) -> Data:
     y = distances(pos[face].mean(axis=1)).argmin(axis=0)
     pos *= rng.uniform(0.5, 1.5, 3)
     return Data(pos=torch.tensor(pos), face=torch.tensor(face.T.copy()), y=torch.tensor(y))
-
-
-def read_mesh(path: Path) -> Data:
-    import trimesh
-
-    mesh = trimesh.load_mesh(path, process=False)
-    return Data(pos=torch.tensor(mesh.vertices), face=torch.tensor(mesh.faces).T)
-
-
-def write_mesh(path: Path, mesh: Data, labels: Tensor) -> None:
-    """Reading splits polygons and can reorder faces, so the parts are saved with their faces.
-
-    trimesh would write float32, which wrecks map coordinates.
-    """
-    header = ["ply", "format ascii 1.0", f"element vertex {len(mesh.pos)}"]
-    header += [f"property double {axis}" for axis in "xyz"]
-    header += [f"element face {len(labels)}", "property list uchar int vertex_indices"]
-    header += [
-        *(f"property uchar {name}" for name in ("red", "green", "blue")),
-        "property int part",
-    ]
-    faces = np.column_stack([np.full(len(labels), 3), mesh.face.T, 255 * paint(labels), labels])
-    with path.open("w") as file:
-        np.savetxt(file, mesh.pos, "%.17g", header="\n".join([*header, "end_header"]), comments="")
-        np.savetxt(file, faces, "%d")
 
 
 def paint(labels: Tensor) -> np.ndarray:
@@ -109,7 +84,7 @@ def main(
         raise typer.BadParameter("the result would replace --mesh: choose another --out")
     torch.manual_seed(0)
     rng, to_graph = np.random.default_rng(0), FaceGraph()
-    own = None if mesh is None else read_mesh(mesh)
+    file = None if mesh is None else MeshFile(mesh)
     count, resolution, patches, steps = (4, 32, 200, 80) if quick else (24, 48, 400, 400)
     model = MeshSegmenter(num_patches=patches).to(device)
     model.fit([to_graph(creature(rng, resolution)) for _ in range(count)], steps)
@@ -120,7 +95,7 @@ def main(
 
     out.mkdir(parents=True, exist_ok=True)
     figure = Figure(figsize=(12, 6), layout="constrained")
-    panels = figure.subplots(2, 3 if own is None else 4, subplot_kw={"projection": "3d"})
+    panels = figure.subplots(2, 3 if file is None else 4, subplot_kw={"projection": "3d"})
     for top, bottom in panels.T[:3]:
         unseen = creature(rng, resolution)
         labels = segment(unseen)
@@ -129,12 +104,14 @@ def main(
         print(f"Unseen creature of {len(unseen.y.unique())} parts: {result}")
         draw(top, unseen, unseen.y, f"Target: {len(unseen.y.unique())} parts")
         draw(bottom, unseen, labels, result)
-    if own is not None:
-        labels = segment(own, parts)
+    if file is None:
+        write_mesh(result_file, unseen, labels)
+    else:
+        labels = segment(own := file.data(), parts)
         draw(panels[0, 3], own, torch.zeros_like(labels), "Your mesh")
         draw(panels[1, 3], own, labels, f"{len(labels.unique())} parts")
-        write_mesh(result_file, own, labels)
-        print(f"Saved the part of each face in {result_file}")
+        file.write(result_file, labels)
+    print(f"Saved the part of each face in {result_file}")
     figure.savefig(out / "mesh_segmentation.png", dpi=100)
     print(f"Saved {out / 'mesh_segmentation.png'}")
 

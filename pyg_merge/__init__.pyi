@@ -1,6 +1,7 @@
 from . import datasets as datasets
 from . import mesh as mesh
 from . import metrics as metrics
+from . import points as points
 from .graph.adjacency import to_adj_t as to_adj_t
 from .graph.dense import DenseState as DenseState
 from .graph.grid import graph_to_image as graph_to_image

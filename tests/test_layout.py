@@ -13,8 +13,10 @@ LEVELS = {
     "metrics": 3,
     "segment": 4,
     "image": 5,
-    "mesh": 5,
-    "cli": 6,
+    "points": 5,
+    "mesh": 6,
+    "blockwise": 6,
+    "cli": 7,
 }
 
 

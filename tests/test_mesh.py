@@ -9,8 +9,7 @@ from sklearn.metrics import rand_score
 from torch_geometric.data import Batch, Data
 
 from benchmarks.meshes import Mesh, average_linkage
-from examples.mesh_segmentation import read_mesh, write_mesh
-from pyg_merge.mesh import FaceGraph, MeshSegmenter
+from pyg_merge.mesh import FaceGraph, MeshSegmenter, write_mesh
 from pyg_merge.mesh.patches import patch_graph
 from tests.scenes import peanut
 
@@ -256,19 +255,22 @@ def test_the_model_refuses_what_it_cannot_use():
         model.fit([graph(pos, face, y=y - 2)])
 
 
-def test_the_example_saves_each_part_with_its_face_in_map_coordinates(tmp_path):
-    trimesh = pytest.importorskip("trimesh")
+def test_a_saved_mesh_keeps_map_coordinates(tmp_path):
+    trimesh, _ = map(pytest.importorskip, ("trimesh", "plyfile"))
     pos, face = stair()
     pos += [512345.125, 5412345.0625, 0]
-    lines = [f"v {x} {y} {z}" for x, y, z in pos]
-    lines += [f"usemtl m{i % 3}\nf {a} {b} {c}" for i, (a, b, c) in enumerate(face + 1)]
-    (tmp_path / "materials.obj").write_text("\n".join(lines))
-    read = read_mesh(tmp_path / "materials.obj")
-    write_mesh(tmp_path / "parts.ply", read, (read.pos[read.face, 2].mean(0) > 0.5).long())
+    write_mesh(tmp_path / "parts.ply", mesh(pos, face), torch.arange(len(face)))
     saved = trimesh.load_mesh(tmp_path / "parts.ply", process=False)
-    assert sorted(saved.triangles.tolist()) == sorted(pos[face].tolist())
-    parts = saved.metadata["_ply_raw"]["face"]["data"]["part"].ravel()
-    assert np.array_equal(parts, saved.triangles_center[:, 2] > 0.5)
+    assert np.array_equal(saved.triangles, pos[face])
+    segments = saved.metadata["_ply_raw"]["face"]["data"]["segment"].ravel()
+    assert np.array_equal(segments, np.arange(len(face)) + 1)
+
+
+def test_with_no_training_a_ball_is_one_part_and_a_peanut_two():
+    ball = pytest.importorskip("trimesh").creation.icosphere(3)
+    assert MeshSegmenter().segment(graph(ball.vertices, ball.faces)).max() == 0
+    pos, face, y = peanut(0, 500)
+    assert rand_score(y, MeshSegmenter().segment(graph(pos, face), num_segments=2)) > 0.8
 
 
 def test_benchmark_rand_error_matches_scikit_learn():

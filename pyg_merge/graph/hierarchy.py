@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -100,6 +101,33 @@ class Hierarchy:
         table = torch.nn.functional.pad(cluster + 1, (1, 0)).int().cpu()
         labels = table.index_select(0, torch.from_numpy(self.leaves).flatten())
         return labels.view(self.leaves.shape).numpy()
+
+    def levels(
+        self, num_segments: Sequence[int | Tensor], min_size: float | None = None
+    ) -> list[Tensor]:
+        """Several nested cuts, from fine to coarse, as the `cluster` vectors that PyG pools by.
+
+        The first gives the segment of each original node. Each further one gives, for every
+        segment of the level before, the segment that holds it. The arguments are those of `cut`.
+
+        >>> edges, scores = torch.tensor([[0, 2, 1], [1, 3, 2]]), torch.tensor([0.9, 0.6, 0.2])
+        >>> ones = torch.ones(4, dtype=torch.long)
+        >>> Hierarchy(edges, scores, ones, ones - 1, None, 0.5).levels([3, 2])
+        [tensor([0, 0, 1, 2]), tensor([0, 1, 1])]
+        """
+        if isinstance(self.leaves, np.ndarray):
+            raise ValueError("`levels` is for graphs: call `cut` for each level of an image")
+        clusters, finer = [], None
+        for count in num_segments:
+            cut = self.partition(None, count, min_size)
+            if finer is None:
+                clusters.append(cut.cluster if self.leaves is None else cut.cluster[self.leaves])
+            else:
+                clusters.append(cut.cluster[finer.first])
+                nested = clusters[-1][finer.cluster] == cut.cluster
+                require(nested.all(), "`num_segments` must not rise from level to level")
+            finer = cut
+        return clusters
 
     def max_segments(self, min_size: float | None = None) -> int:
         """The number of segments in the finest cut."""

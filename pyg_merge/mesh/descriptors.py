@@ -17,6 +17,8 @@ _REACHES = (0.3, 0.6, 1.2)  # of the geodesic balls, likewise
 _CHUNK = 512  # faces whose distances to all samples stay in the cache
 
 NUM_DESCRIPTORS = 2 + 8 + 3 + len(_REACHES) + 9 * len(_WIDTHS)
+NEAR_SURROUNDINGS = slice(-9 * len(_WIDTHS), -9 * (len(_WIDTHS) - 2))
+"""The columns for the two narrowest windows."""
 
 
 def describe(surface: Surface) -> Floats:

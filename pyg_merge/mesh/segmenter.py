@@ -14,12 +14,14 @@ from ..graph.hierarchy import Hierarchy
 from ..graph.regions import RegionTable
 from ..graph.weights import Weights
 from ..nn.losses import read_labels
+from ..segment.graph_input import Recipe
 from ..segment.graph_segmenter import GraphConfig, GraphSegmenter, new_model
 from ..segment.migration import from_mesh_weights_1
 from ..segment.model import within
 from ..segment.region_graph import Labelled, RegionGraph
 from .face_graph import FaceGraph
 from .patches import patch_graph
+from .untrained import untrained_hierarchy
 
 
 @dataclass(kw_only=True)
@@ -36,7 +38,8 @@ class MeshConfig(GraphConfig):
 class MeshSegmenter(GraphSegmenter):
     """A `GraphSegmenter` for `FaceGraph`s, which it first merges into patches.
 
-    It has the same methods, and labels the faces. `min_size` counts faces. Its `state_dict` loads
+    It has the same methods, and labels the faces. `min_size` counts faces. Before any training it
+    cuts by a fixed rule, at concave creases and where the local shape changes. Its `state_dict` loads
     into one that was made with the same arguments.
 
     Args:
@@ -45,6 +48,7 @@ class MeshSegmenter(GraphSegmenter):
     """
 
     _kind = MeshConfig
+    _recipe = Recipe(plain_share=0.0, slack=0.05)
 
     def __init__(
         self,
@@ -70,10 +74,15 @@ class MeshSegmenter(GraphSegmenter):
         """The `hierarchy` of one mesh."""
         return self.hierarchy(graph)
 
+    def hierarchy(self, graph: Data) -> Hierarchy:
+        if self._trained().network.is_measured():
+            return super().hierarchy(graph)
+        return untrained_hierarchy(self._regions(graph), self.threshold)
+
     def fit(  # type: ignore[override]
         self,
         graphs: Data | Iterable[Data],
-        steps: int = 600,
+        steps: int | None = None,
         lr: float = 5e-3,
         progress: bool = True,
         *,

@@ -1,5 +1,6 @@
 """Objects and superpoints in point clouds."""
 
+from .files import CloudFile
 from .point_graph import PointGraph
 
-__all__ = ["PointGraph"]
+__all__ = ["CloudFile", "PointGraph"]

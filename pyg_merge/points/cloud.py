@@ -12,16 +12,38 @@ from ..graph.graph import Graph
 from ..graph.hierarchy import Hierarchy
 from ..ops.cpu.runtime import array
 from ..ops.cpu.shapes import group_moments
-from ..segment.graph_input import DomainGraph
+from ..segment.graph_input import DomainGraph, Recipe
 from ..segment.region_graph import Contacts, RegionGraph
 from . import untrained
 from .descriptors import Fragments, describe
 
 _CHUNK = 1 << 20
+_SCHEDULE = (0.998, 0.995, 0.99, 0.98, 0.96, 0.93, 0.9, 0.9, 0.85, 0.8, 0.75, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2)
 
 
 class Cloud(DomainGraph):
     """A point cloud with the attributes that `PointGraph` lists."""
+
+    # Merges that would misplace little come first, which orders superpoints and absorbs slivers.
+    recipe = Recipe(
+        most_steps=3000,
+        batch=5000,
+        favour_boundaries=True,
+        shift=0.3,
+        size_power=0.3,
+        boundary_share=0.3,
+        plain_share=0.0,
+        slack=0.05,
+        settings=(("harmless", 6.0), ("schedule", _SCHEDULE)),
+    )
+
+    def source(self) -> dict[str, Any]:
+        count = self.x.size(1) - untrained.NUM_SHAPE_FEATURES
+        k, fields = self.k, self.fields if "fields" in self else []
+        if isinstance(k, Tensor):  # a batch, or one of its graphs
+            k = int(k.flatten()[0])
+            fields = fields[0] if fields and not isinstance(fields[0], str) else fields
+        return {"neighbors": k, "fields": tuple(fields) if len(fields) == count else ("",) * count}
 
     def __inc__(self, key: str, value: Any, *args: Any, **kwargs: Any) -> Any:
         if key == "fragment":

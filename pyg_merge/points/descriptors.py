@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .. import ops
 from ..graph.graph import Graph
 from ..ops.cpu.runtime import array
 from ..ops.cpu.shapes import lowest_around, shapes, widen_moments
@@ -65,7 +66,12 @@ def describe(graph: Graph, fragments: Fragments) -> tuple[Tensor, Tensor]:
         rows = np.column_stack([*columns, _soft(5 * np.abs(own))])
         edges = np.empty((len(u), rows.shape[1]), np.float32) if edges is None else edges
         edges[part] = rows
-    return torch.from_numpy(nodes.astype(np.float32)), torch.from_numpy(edges)
+    # The network's layers pass only the features of nodes.
+    edges = torch.from_numpy(edges)
+    sides = (ops.segment_mean(edges, ends, graph.edge_size, len(size)) for ends in graph.pairs)
+    (first, m), (second, n) = sides
+    around = first.lerp_(second, (n / (m + n).clamp(min=1))[:, None])
+    return torch.column_stack([torch.from_numpy(nodes.astype(np.float32)), around]), edges
 
 
 def _bend(first: Floats, second: Floats, step: Floats, distance: Floats) -> list[Floats]:

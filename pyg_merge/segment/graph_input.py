@@ -1,6 +1,7 @@
 """What `GraphSegmenter` reads: plain graphs, whose nodes are fragments, and those of domains."""
 
 from dataclasses import replace
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,8 +14,35 @@ from ..nn.transform import edges_of, features_of
 from .region_graph import RegionGraph
 
 
+class Recipe(NamedTuple):
+    """How to train on one kind of graph. The defaults are for plain ones."""
+
+    most_steps: int = 600
+    batch: int = 6500
+    """The nodes and pairs in a step."""
+    favour_boundaries: bool = False
+    """Draw each example by the length of its boundaries."""
+    shift: float = 0.5
+    """In standard deviations, added to each feature of a whole training graph."""
+    size_power: float = 1.0
+    """That of `merge_loss`."""
+    boundary_share: float = 0.25
+    plain_share: float = 0.12
+    """The shares of the steps for the first stage, and for the last on unvaried features."""
+    slack: float = 0.0
+    """Where a few held-out examples mislead, how much better an earlier model has to score."""
+    settings: tuple[tuple[str, Any], ...] = ()
+    """Fields of a new model's config."""
+
+
 class DomainGraph(Data):
     """A graph that knows its own fragments. A `Batch` of them is one too."""
+
+    recipe: ClassVar[Recipe]
+
+    def source(self) -> dict[str, Any]:
+        """The `neighbors` and `fields` from which a model's file can have such a graph made."""
+        raise NotImplementedError
 
     def regions(self, device: torch.device) -> RegionGraph:
         """Its fragments, with features for the network."""

@@ -60,6 +60,10 @@ class GraphNetwork(Module):
         weights = graph.node_weights, graph.edge_weights
         self.typical = torch.stack([w.values(torch.float32).mean() for w in weights])
 
+    def is_measured(self) -> bool:
+        """Whether it has met training data."""
+        return bool((self.deviation != 1).any())
+
     def forward(self, graph: Graph) -> Graph:
         ones = ops.ones(graph.num_nodes, graph.x.device)
         x = self.embed(standard := (graph.x - self.mean) / self.deviation)
@@ -69,7 +73,7 @@ class GraphNetwork(Module):
             others = mean + (mean - own) / (count - 1).clamp(min=1)[:, None]
             x = x + conv.lin_l(others * (count > 1)[:, None]) + conv.lin_r(own)
         x = self.nodes(x) + self.skip(standard)
-        inputs = (self._edge_inputs(graph) - self.edge_mean) / self.edge_deviation
+        inputs = self._edge_inputs(graph).sub_(self.edge_mean).div_(self.edge_deviation)
         parts = [x.new_zeros(0, EDGE_CHANNELS)]
         for chunk in ops.chunks(graph.num_edges, 4 * NODE_CHANNELS, x.device):
             u, v = (pick(x, ends) for ends in graph.pairs[:, chunk])

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch_geometric.data import Data
 
@@ -19,22 +20,20 @@ from ..graph.regions import RegionTable
 from ..graph.weights import Weights
 from ..nn.losses import read_labels, weighted_cross_entropy
 from .estimator import Estimator
-from .graph_input import DomainGraph, read_graph
+from .graph_input import DomainGraph, Recipe, read_graph
 from .graph_network import EDGE_CHANNELS, NODE_CHANNELS, GraphNetwork
 from .model import Config, Model, RegionScorer, within
 from .model_file import load_model
-from .pieces import boundary_pieces, cost, labelled_pieces, split_labels
+from .pieces import boundary_odds, boundary_pieces, cost, labelled_pieces, split_labels
 from .region_graph import Labelled, RegionGraph, batch_of
 from .training import Stage, descend, merging_loss, train
-from .validation import FEW, hold_out
+from .validation import FEW, Validation, hold_out
 
 Self = TypeVar("Self", bound="GraphSegmenter")
 
-_BATCH = 6500  # nodes and pairs
-_BOUNDARY_SHARE = 0.25
 _BOUNDARY_WEIGHT = 6.0  # they are rare, and average linkage should stop at faint ones
-_PLAIN_SHARE = 0.12
-_SHIFT = 0.5  # in standard deviations, added to each feature of a whole training graph
+_LEAST_STEPS = 600
+_STEPS_PER_EXAMPLE = 25
 
 
 @dataclass(kw_only=True)
@@ -65,6 +64,8 @@ class GraphSegmenter(Estimator):
     `edge_weight`. A small graph network predicts boundaries, and regions merge by the mean along
     theirs, with a learned correction. Segments are numbered from 0.
 
+    It also takes the clouds of `points.PointGraph`, which it can cut before any training.
+
     Args:
         hidden_channels: The width of the graph network.
         num_layers: Its number of convolutions.
@@ -78,6 +79,7 @@ class GraphSegmenter(Estimator):
     """
 
     _kind: ClassVar[type[GraphConfig]] = GraphConfig
+    _recipe: ClassVar[Recipe] = Recipe()
 
     def __init__(
         self, hidden_channels: int = 48, num_layers: int = 2, device: torch.device | str = "cpu"
@@ -95,7 +97,7 @@ class GraphSegmenter(Estimator):
     def fit(
         self: Self,
         graphs: Data | Iterable[Data],
-        steps: int = 600,
+        steps: int | None = None,
         lr: float = 5e-3,
         progress: bool = True,
         *,
@@ -110,7 +112,7 @@ class GraphSegmenter(Estimator):
             graphs: One graph, or a list, dataset or loader of them, with region ids in `y`, [N] or
                 [annotators, N]. Each connected piece of an id is a region, so class labels serve
                 too. A negative id means unlabelled. Large graphs are trained on in pieces.
-            steps: The number of updates.
+            steps: The number of updates: by default 600, and up to 3,000 for many clouds.
             lr: The peak learning rate.
             progress: Show progress bars.
             seed: The same seed gives the same model on the same CPU.
@@ -124,6 +126,7 @@ class GraphSegmenter(Estimator):
         if self.model is None and isinstance(graph, DomainGraph):
             return graph.untrained_hierarchy(self.device)
         model, regions = self._trained(), self._regions(graph)
+        _check_source(_source_of(graph), model.config)
         _check_widths(regions.graph, model.config)
         with torch.no_grad(), full_precision(regions.graph.x):
             return model.hierarchy(regions._replace(graph=model.network(regions.graph)))
@@ -151,14 +154,21 @@ class GraphSegmenter(Estimator):
         return boundary_pieces(Labelled(graph, truth.pool(leaves, graph.num_nodes)), rng)
 
     def _fit(
-        self, graphs: Any, steps: int, lr: float, progress: bool, seed: int, checkpoint: Any
+        self, graphs: Any, steps: int | None, lr: float, progress: bool, seed: int, checkpoint: Any
     ) -> list[float]:
         check_positive("steps", steps)
         with self._fitting(seed, checkpoint) as (rng, keep):
-            by_graph = [list(self._examples(data, rng)) for data in _each(graphs)]
+            by_graph, sources, recipe = [], [], self._recipe
+            for data in _each(graphs):
+                by_graph.append(list(self._examples(data, rng)))
+                sources.append(_source_of(data))
+                recipe = data.recipe if isinstance(data, DomainGraph) else recipe
             examples = [piece for pieces in by_graph for piece in pieces]
             if not examples:
                 raise ValueError("`graphs` has no labelled face or node with a neighbour")
+            if steps is None:
+                wanted = max(_STEPS_PER_EXAMPLE * len(examples), _LEAST_STEPS)
+                steps = min(wanted, recipe.most_steps)
             regions = [len(t.entries[1].unique()) / t.num_annotators for _, t in examples]
             mixing = min(2 / sum(regions) ** 0.5, 0.6)
             torch.default_generator.manual_seed(seed)  # a loader has drawn from it
@@ -168,13 +178,14 @@ class GraphSegmenter(Estimator):
                 lambda one: one.truth.has_boundary(),
                 rng,
             )
-            model, warm = self._new_model(examples)
+            model, warm = self._new_model(examples, sources, recipe)
+            odds = boundary_odds(training) if recipe.favour_boundaries else None
 
             def draw(varied: bool = True) -> Labelled:
                 graph, truth = batch_of(
                     [
-                        Labelled(_vary(g, model.network, mixing) if varied else g, t)
-                        for g, t in _draw(training, rng)
+                        Labelled(_vary(g, model.network, recipe.shift, mixing) if varied else g, t)
+                        for g, t in _draw(training, odds, recipe.batch, rng)
                     ]
                 )
                 return Labelled(model.network(graph), truth)
@@ -183,33 +194,44 @@ class GraphSegmenter(Estimator):
                 return (Labelled(model.network(graph), truth) for graph, truth in held_out)
 
             def merging(name: str, count: int, rate: float, varied: bool, *checks: float) -> Stage:
-                losses = descend(model, lambda: merging_loss(model, draw(varied), 1.0), count, rate)
-                return Stage(name, losses, count, checks)
+                def loss() -> Tensor:
+                    return merging_loss(model, draw(varied), recipe.size_power)
 
+                return Stage(name, descend(model, loss, count, rate), count, checks)
+
+            first = 0 if warm else round(recipe.boundary_share * steps)
+            losses = descend(model.network, lambda: _boundary_loss(draw()), first, lr)
+            boundaries = Stage("Boundaries", losses, first, (0.05, 0.3, 1))
+            if recipe.slack and not warm:
+                stage = merging("Merging", steps - first, lr, True, 1)
+                return _train_through(model, boundaries, stage, describe, keep, progress, recipe.slack)
             # On unvaried rows, the network can tell regions by their values, not their contrast.
             # Only whole graphs that are held out show whether that is more than memory.
-            first = 0 if warm else round(_BOUNDARY_SHARE * steps)
-            last = round(_PLAIN_SHARE * steps) * (len(by_graph) == len(examples) >= FEW)
-            boundaries = descend(model.network, lambda: _boundary_loss(draw()), first, lr)
+            last = round(recipe.plain_share * steps) * (len(by_graph) == len(examples) >= FEW)
             stages = (
-                Stage("Boundaries", boundaries, first, (0.05, 0.3, 1)),
+                boundaries,
                 merging("Merging", steps - first - last, lr, True, 0.3, 0.6, 1),
                 merging("Refining", last, 0.6 * lr, False, 1),
             )
             return train(model, stages, describe, keep, progress, warm)
 
-    def _new_model(self, examples: list[Labelled]) -> tuple[Model, bool]:
+    def _new_model(
+        self, examples: list[Labelled], sources: list[dict[str, Any]], recipe: Recipe
+    ) -> tuple[Model, bool]:
         """A model to train, and whether it has been trained before."""
         first = examples[0].graph
         assert first.edge_attr is not None
-        widths = {"channels": first.x.size(1), "edge_channels": first.edge_attr.size(1)}
-        config = replace(self._config, **widths) if self.model is None else self.model.config
+        settings = {"channels": first.x.size(1), "edge_channels": first.edge_attr.size(1)}
+        settings |= sources[0] | dict(recipe.settings)
+        config = replace(self._config, **settings) if self.model is None else self.model.config
+        for source in sources:
+            _check_source(source, config)
         for graph, _ in examples:
             _check_widths(graph, config)
         model = new_model(config).to(self.device)
         if self.model is not None:
             model.load_state_dict(self.model.state_dict())
-        if not (warm := bool((model.network.deviation != 1).any())):
+        if not (warm := model.network.is_measured()):
             model.network.measure(batch_of(examples).graph)
         return model, warm
 
@@ -231,20 +253,59 @@ def _check_widths(graph: Graph, config: GraphConfig) -> None:
         raise ValueError("`edge_attr` and `edge_weight` must be given as they were in training")
 
 
-def _draw(examples: list[Labelled], rng: np.random.Generator) -> Iterator[Labelled]:
-    """Enough examples for a batch."""
-    room = _BATCH
-    for index in rng.permutation(len(examples)):
+def _source_of(data: Data) -> dict[str, Any]:
+    return data.source() if isinstance(data, DomainGraph) else {"neighbors": 0, "fields": ()}
+
+
+def _check_source(source: dict[str, Any], config: GraphConfig) -> None:
+    if source["neighbors"] != config.neighbors:
+        kinds = [f"`PointGraph(k={k})`" if k else "no `PointGraph`" for k in (config.neighbors, source["neighbors"])]
+        raise ValueError("the model learns from graphs of {}, but this one is of {}".format(*kinds))
+    ours, theirs = config.fields, source["fields"]
+    if len(ours) != len(theirs):
+        raise ValueError(f"the model reads {len(ours)} features of a point, not {len(theirs)}")
+    if all(ours) and all(theirs) and ours != theirs:
+        raise ValueError(f"the model reads the fields {', '.join(ours)}, not {', '.join(theirs)}")
+
+
+def _train_through(
+    model: Model,
+    boundaries: Stage,
+    merging: Stage,
+    held_out: Callable[[], Iterable[Labelled]],
+    keep: Callable[[Model, Validation], None],
+    progress: bool,
+    slack: float,
+) -> list[float]:
+    """`train`, but keep the last model unless an earlier one scores more than `slack` above it."""
+    scores = [-np.inf]
+
+    def keep_unless_worse(model: Model, validation: Validation) -> None:
+        if validation.score > scores[-1] - slack:
+            scores.append(validation.score)
+            keep(model, validation)
+
+    losses = train(model, [boundaries], held_out, keep_unless_worse, progress)
+    stages = boundaries._replace(losses=iter(()), steps=0), merging
+    return losses + train(model, stages, held_out, keep_unless_worse, progress)
+
+
+def _draw(
+    examples: list[Labelled], odds: NDArray | None, room: int, rng: np.random.Generator
+) -> Iterator[Labelled]:
+    """Enough examples for a batch of `room` nodes and pairs."""
+    count = len(examples)
+    for index in rng.permutation(count) if odds is None else rng.choice(count, count, False, odds):
         yield examples[index]
         if (room := room - cost(examples[index].graph)) <= 0:
             return
 
 
-def _vary(graph: Graph, network: GraphNetwork, mixing: float) -> Graph:
+def _vary(graph: Graph, network: GraphNetwork, spread: float, mixing: float) -> Graph:
     """Shift all rows alike, and add some of another channel to each, so that none is memorised."""
     standard = (graph.x - network.mean) / network.deviation
     shift, share = torch.randn(2, graph.x.size(1)).to(standard)
-    change = _SHIFT * shift + mixing * share * standard[:, torch.randperm(len(shift))]
+    change = spread * shift + mixing * share * standard[:, torch.randperm(len(shift))]
     return replace(graph, x=graph.x + change * network.deviation)
 
 

@@ -1,6 +1,6 @@
 """Compact parts of a large graph, to train on and to hold out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -15,7 +15,7 @@ from ..graph.regions import RegionTable
 from .region_graph import Labelled
 
 _PIECE = 16_000  # nodes and pairs
-_SMALL_PIECE = 8000
+_SMALL_PIECE = 4000
 _MOST_PIECES = 200
 _SPLITTABLE = 200  # labelled nodes
 _PARTS = 4
@@ -50,6 +50,12 @@ def boundary_pieces(example: Labelled, rng: np.random.Generator) -> Iterator[Lab
         plain += not (useful := piece.truth.has_boundary())
         if len(edges) and len(piece.truth.count) and (useful or plain < 1):
             yield piece
+
+
+def boundary_odds(examples: Sequence[Labelled]) -> NDArray[np.float64]:
+    """Chances with which to draw examples, by their pairs that lie on a boundary."""
+    counts = np.array([float(_marks(example)[0].sum()) + 10 for example in examples])
+    return counts / counts.sum()
 
 
 def split_labels(example: Labelled, rng: np.random.Generator) -> tuple[Labelled, Labelled] | None:

@@ -1,0 +1,120 @@
+"""PLY files, and what the files of clouds and meshes have in common."""
+
+import importlib
+import io
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+SEGMENT = "segment"
+_HEADER = 1 << 20  # bytes
+_ROUNDING = 1e-6  # of a field's range: what float32 may cost a value that was written as text
+
+
+def library(name: str, extra: str) -> Any:
+    """Import a module, or say which extra has it."""
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise ValueError(f"this file needs {name}: pip install 'pyg-merge[{extra}]'") from error
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Name the file in whatever a decoder raises."""
+    path.open("rb").close()  # raises the usual errors
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise ValueError(f"cannot read {path}: {error}") from error
+
+
+def read_header(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(_HEADER).partition(b"end_header")[0]
+
+
+def read_ply(path: Path) -> Any:
+    """The file as a `plyfile.PlyData`."""
+    plyfile, header = library("plyfile", "points"), read_header(path)
+    is_text = re.search(rb"format\s+ascii", header) is not None
+    if header.isascii() and not is_text:
+        return plyfile.PlyData.read(str(path))
+    # plyfile takes only ASCII comments, and text often has more digits than its `float` holds.
+    text = header.decode("utf-8-sig", "replace").encode("ascii", "backslashreplace")
+    wide = re.sub(rb"property\s+float(32)?\s", b"property double ", text) if is_text else text
+    ply = plyfile.PlyData.read(io.BytesIO(wide + path.read_bytes()[len(header) :]))
+    singles = re.findall(r"property\s+float(?:32)?\s+(\S+)", text.decode())
+    for element in ply:
+        element.properties = [
+            plyfile.PlyProperty(p.name, "f4") if p.name in singles and _fits(element[p.name]) else p
+            for p in element.properties
+        ]
+        element.data = element.data.astype(element.dtype())
+    return ply
+
+
+def _fits(values: NDArray[Any]) -> bool:
+    if values.dtype.kind != "f":
+        return False
+    values = values[np.abs(values) < 1e38]
+    error = np.abs(values.astype(np.float32) - values)
+    return not len(values) or error.max() <= _ROUNDING * max(np.ptp(values), 1)
+
+
+def encode_ply(ply: Any, name: str, segments: NDArray[Any]) -> bytes:
+    """`ply` in binary, with a `segment` for each row of the element `name`."""
+    plyfile, old = library("plyfile", "points"), ply[name]
+    names = renamed([p.name for p in old.properties])
+    properties = [
+        p if p.name == new else plyfile.PlyProperty(new, p.val_dtype)
+        for p, new in zip(old.properties, names, strict=True)
+    ]
+    properties.append(plyfile.PlyProperty(SEGMENT, "i4"))
+    element = plyfile.PlyElement(name, properties, old.count, old.comments)
+    rows = np.empty(old.count, element.dtype())
+    for new, values in zip([*names, SEGMENT], [*(old[p.name] for p in old.properties), segments], strict=True):
+        rows[new] = values
+    element.data = rows
+    elements, contents = [element if e is old else e for e in ply], io.BytesIO()
+    plyfile.PlyData(elements, False, "<", ply.comments, ply.obj_info).write(contents)
+    return contents.getvalue()
+
+
+def renamed(names: Sequence[str]) -> list[str]:
+    """The names of a file's fields, with an earlier `segment` moved out of the way."""
+    spare = next(f"{SEGMENT}_{n}" for n in range(1, len(names) + 2) if f"{SEGMENT}_{n}" not in names)
+    return [spare if name == SEGMENT else name for name in names]
+
+
+def find_field(name: str, names: Sequence[str]) -> str | None:
+    """The file's name for a field, in any case, and as MeshLab or CloudCompare may spell it."""
+    spellings = [name, f"scalar_{name}", f"diffuse_{name}"]
+    spellings += [name[0]] if name in ("red", "green", "blue") else []
+    folded = {own.lower(): own for own in reversed(names)}
+    matches = (folded[s.lower()] for s in spellings if s.lower() in folded)
+    return name if name in names else next(matches, None)
+
+
+def as_labels(values: NDArray[Any], source: str) -> NDArray[np.int64]:
+    """Whole numbers as int64, and NaN as unlabelled."""
+    if values.dtype.kind == "f":
+        values = np.where(np.isnan(values), -1, values)
+    if values.dtype.kind not in "biuf" or not (np.abs(values) < 2.0**63).all() or (values % 1).any():
+        raise ValueError(f"{source} must hold whole numbers, to serve as labels")
+    return values.astype(np.int64)
+
+
+def as_segments(labels: Any, count: int) -> NDArray[np.int64]:
+    """Labels from 0 as a file numbers them: from 1, with 0 for none."""
+    labels = np.asarray(labels.cpu() if hasattr(labels, "cpu") else labels)
+    if labels.shape != (count,) or labels.dtype.kind not in "iu" or labels.max() >= 2**31 - 1:
+        raise ValueError(f"`labels` must be {count} integers below 2³¹, not {labels.dtype} {list(labels.shape)}")
+    return labels.astype(np.int64).clip(min=-1) + 1
