@@ -241,6 +241,9 @@ def main(
                 [learned[0], tune(bare(baseline), seen, False)],
             ]
         )
+    fixed = MeshSegmenter()
+    untrained = np.mean([mesh.rand_error(fixed.segment(mesh.graph).numpy()) for mesh in own])
+    print(f"With no training: Rand error {untrained:.3f}")
     report("Test folds", meshes, np.array(results), fold == np.arange(runs)[:, None])
     if further:
         report("Extra meshes", meshes, np.array(results), np.tile(fold < 0, (runs, 1)))

@@ -72,7 +72,9 @@ def peers(data: Folder) -> None:
             for title, settings in (("usual", Settings()), ("cheap", CHEAP)):
                 problem = problem_of(cloud, settings)
                 strength = reach_count(solver, problem, 1, len(cloud.pos) // SIZE)[1]
-                jobs[f"{solver.__name__} {title}"] = partial(theirs, solver, cloud, settings, strength)
+                jobs[f"{solver.__name__} {title}"] = partial(
+                    theirs, solver, cloud, settings, strength
+                )
         rates = (f"{key} {1e6 * seconds(job) / len(cloud.pos):.2f}" for key, job in jobs.items())
         print(f"{name}, {len(cloud.pos)} points, µs per point:", ", ".join(rates), flush=True)
 
@@ -86,7 +88,9 @@ def run_large(tile_file: Path, count: int, model_file: Path | None, shuffle: boo
     side, extent = round(copies**0.5), tile.pos.amax(0) - tile.pos.amin(0)
     places = torch.tensor([[copy // side, copy % side, 0] for copy in range(copies)]) * extent
     rows = torch.randperm(count) if shuffle else slice(count)
-    cloud = Data(pos=(tile.pos + places[:, None]).flatten(0, 1)[rows], x=tile.x.repeat(copies, 1)[rows])
+    cloud = Data(
+        pos=(tile.pos + places[:, None]).flatten(0, 1)[rows], x=tile.x.repeat(copies, 1)[rows]
+    )
     del rows
     rate = 1e6 * seconds(partial(ours, model, cloud), 3 if count < 5e6 else 1) / count
     return rate, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20

@@ -71,7 +71,7 @@ def absorb(labels, neighbors, min_size):
 
 
 def region_growing(cloud: Data, grid: list[tuple]) -> Iterator[NDArray[np.int64]]:
-    """The segments for each setting, from 1. Points that no region reaches get 0, and are no object."""
+    """The segments for each setting, from 1. Points that no region reaches get 0: no object."""
     pos = cloud.pos.numpy()
     nearest = KDTree(pos).query(pos, max(*SHAPE_NEIGHBORS, *NEIGHBORS))[1]
     for k, group in itertools.groupby(grid, lambda setting: setting[0]):

@@ -56,7 +56,8 @@ class Truth:
         if ids.ndim > 2 or ids.shape[-1] not in counts:
             what = "faces" if isinstance(file, MeshFile) else "points"
             raise ValueError(
-                f"{path} has labels of shape {list(ids.shape)}, but {file.path} has {len(file)} {what}"
+                f"{path} has labels of shape {list(ids.shape)}, "
+                f"but {file.path} has {len(file)} {what}"
             )
         if isinstance(file, MeshFile) and ids.shape[-1] != len(file):
             ids = np.apply_along_axis(file.from_vertices, -1, ids)
@@ -197,7 +198,11 @@ def _segmenter(file: CloudFile | MeshFile, model: str | None, device: str) -> Gr
     try:
         return kind.load(model, device)
     except ValueError as error:
-        for domain, inputs in (("mesh", "meshes"), ("image", "images"), ("graph", "clouds or graphs")):
+        for domain, inputs in (
+            ("mesh", "meshes"),
+            ("image", "images"),
+            ("graph", "clouds or graphs"),
+        ):
             if f"its domain is {domain!r}" in str(error):
                 raise ValueError(f"{model} was trained on {inputs}, unlike {file.path}") from error
         raise

@@ -9,7 +9,15 @@ import torch
 from numpy.typing import NDArray
 from torch_geometric.data import Data
 
-from ..points.ply import as_labels, as_segments, encode_ply, find_field, read_header, read_ply, reading
+from ..points.ply import (
+    as_labels,
+    as_segments,
+    encode_ply,
+    find_field,
+    read_header,
+    read_ply,
+    reading,
+)
 from ..segment.atomic import write_atomically
 from .formats import as_ply, coordinates, read_obj, read_off, read_stl
 
@@ -43,7 +51,9 @@ class MeshFile:
             self._names = {key: ply[key].data.dtype.names for key in ("face", "vertex")}
             self.names = [*self._names["face"], *self._names["vertex"]]
             self._pos = np.stack([ply["vertex"][axis] for axis in "xyz"], axis=1, dtype=np.float64)
-            corners = ply["face"]["vertex_index" if "vertex_index" in self.names else "vertex_indices"]
+            corners = ply["face"][
+                "vertex_index" if "vertex_index" in self.names else "vertex_indices"
+            ]
             self._face, self.rows = _fans(corners)
             if not 0 <= self._face.min() <= self._face.max() < len(self._pos):
                 raise ValueError("a face names a vertex that it lacks")

@@ -24,16 +24,24 @@ _SETS = {"o": "object", "g": "group", "usemtl": "material"}
 def as_ply(vertices: Columns, faces: Columns, comments: Sequence[str] = ()) -> Any:
     plyfile, elements = library("plyfile", "mesh"), []
     for name, columns in (("vertex", vertices), ("face", faces)):
-        lists = {key: "i4" if key == "vertex_indices" else "f8" for key, values in columns.items() if isinstance(values, list)}
+        lists = {
+            key: "i4" if key == "vertex_indices" else "f8"
+            for key, values in columns.items()
+            if isinstance(values, list)
+        }
         kinds = [(key, object if key in lists else values.dtype) for key, values in columns.items()]
         rows = np.empty(len(next(iter(columns.values()))), kinds)
         for key, values in columns.items():
             if key in lists:
                 values = np.fromiter((np.array(row, lists[key]) for row in values), object)
             rows[key] = values
-        counts = {key: "u1" if max(map(len, columns[key]), default=0) < 256 else "u4" for key in lists}
+        counts = {
+            key: "u1" if max(map(len, columns[key]), default=0) < 256 else "u4" for key in lists
+        }
         elements.append(plyfile.PlyElement.describe(rows, name, counts, lists))
-    return plyfile.PlyData(elements, comments=[c.encode("ascii", "backslashreplace").decode() for c in comments])
+    return plyfile.PlyData(
+        elements, comments=[c.encode("ascii", "backslashreplace").decode() for c in comments]
+    )
 
 
 def coordinates(pos: NDArray[Any]) -> Columns:

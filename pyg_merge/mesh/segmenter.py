@@ -39,8 +39,8 @@ class MeshSegmenter(GraphSegmenter):
     """A `GraphSegmenter` for `FaceGraph`s, which it first merges into patches.
 
     It has the same methods, and labels the faces. `min_size` counts faces. Before any training it
-    cuts by a fixed rule, at concave creases and where the local shape changes. Its `state_dict` loads
-    into one that was made with the same arguments.
+    cuts by a fixed rule, at concave creases and where the local shape changes. Its `state_dict`
+    loads into one that was made with the same arguments.
 
     Args:
         hidden_channels, num_layers, device: As in `GraphSegmenter`.

@@ -1,5 +1,6 @@
 """What `PointGraph` returns: a `Data` that can pool its points into a region graph."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,26 @@ from . import untrained
 from .descriptors import Fragments, describe
 
 _CHUNK = 1 << 20
-_SCHEDULE = (0.998, 0.995, 0.99, 0.98, 0.96, 0.93, 0.9, 0.9, 0.85, 0.8, 0.75, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2)
+_SAMPLE = 1 << 16
+_SCHEDULE = (
+    0.998,
+    0.995,
+    0.99,
+    0.98,
+    0.96,
+    0.93,
+    0.9,
+    0.9,
+    0.85,
+    0.8,
+    0.75,
+    0.7,
+    0.6,
+    0.5,
+    0.4,
+    0.3,
+    0.2,
+)
 
 
 class Cloud(DomainGraph):
@@ -30,7 +50,7 @@ class Cloud(DomainGraph):
         batch=5000,
         favour_boundaries=True,
         shift=0.3,
-        size_power=0.3,
+        size_power=0.7,
         boundary_share=0.3,
         plain_share=0.0,
         slack=0.05,
@@ -61,12 +81,12 @@ class Cloud(DomainGraph):
         return untrained.hierarchy(self._pool(gaps=False)[0], device)
 
     def _pool(self, gaps: bool) -> tuple[RegionGraph, Fragments]:
-        """The fragments with the untrained rule's rows, and with `gaps`, their mean edge lengths."""
+        """The fragments with the untrained rule's rows, and with `gaps`, mean edge lengths."""
         leaves, edges = self._checked()
         size = leaves.bincount()
         if not size.all():  # a subgraph
             leaves, size = ((size > 0).cumsum(0) - 1)[leaves], size[size > 0]
-        pos, x, normal = self.pos.cpu(), self.x.detach().cpu().float(), array(self.normal)
+        pos, x, normal = self.pos.cpu(), array(self.x.float()), array(self.normal)
         counted, count = ~self.repeat.cpu(), len(size)
         spacing, weight = ops.segment_mean(self.spacing.cpu()[:, None], leaves, counted, count)
         if not weight.all():  # a subgraph with nothing but copies in a fragment
@@ -74,34 +94,37 @@ class Cloud(DomainGraph):
             spacing, weight = ops.segment_mean(self.spacing.cpu()[:, None], leaves, counted, count)
         points = array(pos if pos.dtype == torch.float32 else pos.double())
         centre, covariance = group_moments(points, array(leaves), array(counted), count)
-        planes = np.empty((len(x), 6), np.float32)
-        for start in range(0, len(x), _CHUNK // 16):
-            part = slice(start, start + _CHUNK // 16)
-            planes[part] = untrained.planes_of(normal[part], array(x[part]))
-        planes, x = (
-            array(ops.segment_mean(values, leaves, counted, count)[0])
-            for values in (torch.from_numpy(planes), x)
-        )
-        batch, rows = torch.zeros_like(size), []
+        batch, bounds = torch.zeros_like(size), [0, len(x)]
         if self.batch is not None:
-            batch[leaves] = self.batch.cpu()
-        for own in np.split(np.arange(count), np.flatnonzero(batch.diff()) + 1):
-            part = slice(own[0], own[-1] + 1)
-            scale = untrained.scale_of(x[part, untrained.NUM_SHAPE_FEATURES :])
-            x[part] = untrained.rescale(x[part], scale)
-            rows.append(untrained.rows_of(centre[part], array(spacing)[part, 0], planes[part], x[part]))
+            batch[leaves], bounds = self.batch.cpu(), [0, *self.batch.bincount().cumsum(0).tolist()]
+        rows = np.empty((len(x), 6 + x.shape[1]), np.float32)
+        for start, stop in pairwise(bounds):
+            own = slice(start, stop)
+            ids, step = array(leaves[own]), (stop - start) // _SAMPLE + 1
+            sample = ((ids - ids.min()) % step == 0) & array(counted[own])  # in any order the same
+            scale = untrained.scale_of(x[own][sample])
+            for first in range(start, stop, _SAMPLE):
+                part = slice(first, min(first + _SAMPLE, stop))
+                rows[part, :6] = untrained.planes_of(normal[part], x[part])
+                rows[part, 6:] = untrained.rescale(x[part], scale)
+        rows = array(ops.segment_mean(torch.from_numpy(rows), leaves, counted, count)[0])
+        fragments = Fragments(centre, covariance, array(spacing)[:, 0], rows[:, :6], rows[:, 6:])
+        cuts = np.flatnonzero(batch.diff()) + 1
+        parts = (np.split(part, cuts) for part in (centre, *fragments[2:]))
+        pooled = torch.cat([untrained.rows_of(*own) for own in zip(*parts, strict=True)])
         pairs, contact, gap = _contacts(edges, leaves, count, pos if gaps else None)
-        graph = Graph(torch.cat(rows), pairs, weight, contact, gap if gaps else None)
-        fragments = Fragments(centre, covariance, array(spacing)[:, 0], planes, x)
+        graph = Graph(pooled, pairs, weight, contact, gap if gaps else None)
         return RegionGraph(graph, size, leaves, batch), fragments
 
     def _checked(self) -> tuple[Tensor, Tensor]:
-        """`fragment` and `edge_index` on the CPU. Users may have changed what kernels will trust."""
+        """`fragment` and `edge_index` on the CPU. Users can change what kernels will trust."""
         count, device = len(self.x), self.x.device
         shapes = {"pos": (count, 3), "normal": (count, 3), "spacing": (count,), "repeat": (count,)}
         for key, shape in (shapes | {"fragment": (count,)}).items():
             if not count or key not in self or self[key].shape != shape:
-                raise ValueError(f"`{key}` does not fit the {count} rows of `x`: apply `PointGraph` last")
+                raise ValueError(
+                    f"`{key}` does not fit the {count} rows of `x`: apply `PointGraph` last"
+                )
         if self.x.dim() != 2 or self.x.size(1) < untrained.NUM_SHAPE_FEATURES:
             raise ValueError("`x` must start with the columns that `PointGraph` gave it")
         check_finite("x", self.x)

@@ -14,6 +14,7 @@ from .untrained import NUM_SHAPE_FEATURES, Floats, score
 
 _WIDENINGS = (1, 2)  # each further scale takes in this many more rings of neighbours
 _HOPS = (2, 6)  # likewise, for the height above the lowest fragment
+_FAR = 30  # spacings: what lies across a wider gap is a stray, and no surroundings
 _CHUNK = 1 << 14
 
 
@@ -31,13 +32,16 @@ def describe(graph: Graph, fragments: Fragments) -> tuple[Tensor, Tensor]:
     """The features of the nodes and of the pairs. `graph.edge_attr` has each pair's mean gap."""
     centre, covariance, spacing, planes, x = fragments
     (u, v), size = array(graph.pairs), array(graph.size)
+    assert graph.edge_attr is not None
+    gap = array(graph.edge_attr)[:, 0] / np.minimum(spacing[u], spacing[v])
+    near = u[gap < _FAR], v[gap < _FAR]
     # The direction that most normals share is the one that is least in the negated sum.
     normals = [shapes(np.array([1.0, 1, 1, 0, 0, 0]) - planes)[:, 3:]]
     lengths, plain = [shapes(covariance)[:, :3]], [x, np.log(size)]
     mean, lowest = centre, centre[:, 2].copy()
     for count in _WIDENINGS:
         for _ in range(count):
-            mean, covariance = widen_moments(mean, covariance, size, u, v)
+            mean, covariance = widen_moments(mean, covariance, size, *near)
         shape, offset = shapes(covariance), centre - mean
         normals.append(normal := shape[:, 3:])
         out = _dot(offset, normal)
@@ -45,12 +49,11 @@ def describe(graph: Graph, fragments: Fragments) -> tuple[Tensor, Tensor]:
         lengths.append(np.sqrt(_dot(offset, offset)))
         plain += [normal[:, 2], _angle(normal, normals[0])]
     for hops in _HOPS:
-        lowest = lowest_around(lowest, u, v, hops)
+        lowest = lowest_around(lowest, *near, hops)
         lengths.append(centre[:, 2] - lowest)
     nodes = np.column_stack([*plain, _soft(np.column_stack(lengths) / spacing[:, None])])
 
-    assert graph.edge_attr is not None
-    likeness, gap, contact = array(score(graph).value), array(graph.edge_attr), array(graph.edge_size)
+    likeness, contact = array(score(graph).value), array(graph.edge_size)
     edges = None
     for start in range(0, max(len(u), 1), _CHUNK):
         part = slice(start, start + _CHUNK)
@@ -58,8 +61,13 @@ def describe(graph: Graph, fragments: Fragments) -> tuple[Tensor, Tensor]:
         unit = (spacing[a] + spacing[b]) / 2
         step = ((centre.take(b, 0) - centre.take(a, 0)) / unit[:, None]).clip(-1e9, 1e9).astype("f")
         distance = np.sqrt(_dot(step, step))
-        columns = [likeness[part], np.log(contact[part]), _soft(distance), _soft(np.abs(step[:, 2]))]
-        columns.append(_soft(gap[part, 0] / np.minimum(spacing[a], spacing[b])))
+        columns = [
+            likeness[part],
+            np.log(contact[part]),
+            _soft(distance),
+            _soft(np.abs(step[:, 2])),
+        ]
+        columns.append(_soft(gap[part]))
         for normal in normals:
             columns += _bend(normal.take(a, 0), normal.take(b, 0), step, distance)
         own = x[a, NUM_SHAPE_FEATURES:] - x[b, NUM_SHAPE_FEATURES:]

@@ -12,7 +12,17 @@ from numpy.typing import NDArray
 from torch_geometric.data import Data
 
 from ..segment.atomic import write_atomically
-from .ply import SEGMENT, as_labels, as_segments, encode_ply, find_field, library, read_ply, reading, renamed
+from .ply import (
+    SEGMENT,
+    as_labels,
+    as_segments,
+    encode_ply,
+    find_field,
+    library,
+    read_ply,
+    reading,
+    renamed,
+)
 
 COLOURS = ("red", "green", "blue")
 INTENSITY = ("intensity",)
@@ -134,8 +144,13 @@ def _encode_las(las: Any, segments: NDArray[np.int64], compress: bool) -> bytes:
     out = laspy.LasData(header, laspy.PackedPointRecord(las.points.array, header.point_format))
     names = list(header.point_format.dimension_names)
     if SEGMENT in names:
-        old, spare = header.point_format.dimension_by_name(SEGMENT), renamed(names)[names.index(SEGMENT)]
-        out.add_extra_dim(laspy.ExtraBytesParams(spare, old.dtype, old.description, old.offsets, old.scales))
+        old, spare = (
+            header.point_format.dimension_by_name(SEGMENT),
+            renamed(names)[names.index(SEGMENT)],
+        )
+        out.add_extra_dim(
+            laspy.ExtraBytesParams(spare, old.dtype, old.description, old.offsets, old.scales)
+        )
         out.points.array[spare] = las.points.array[SEGMENT]
         out.remove_extra_dim(SEGMENT)
     out.add_extra_dim(laspy.ExtraBytesParams(SEGMENT, np.uint32))

@@ -56,5 +56,7 @@ def _axes(pos: NDArray) -> NDArray:
 
 def _colours(labels: NDArray) -> NDArray:
     """Steps of irrational length keep the colours of near numbers apart."""
-    hue, saturation, value = np.moveaxis(labels[..., None] * [0.618034, 0.414214, 0.732051] % 1, -1, 0)
+    hue, saturation, value = np.moveaxis(
+        labels[..., None] * [0.618034, 0.414214, 0.732051] % 1, -1, 0
+    )
     return hsv2rgb(np.stack([(hue + 0.58) % 1, 0.35 + 0.5 * saturation, 1 - 0.3 * value], axis=-1))

@@ -80,7 +80,9 @@ def encode_ply(ply: Any, name: str, segments: NDArray[Any]) -> bytes:
     properties.append(plyfile.PlyProperty(SEGMENT, "i4"))
     element = plyfile.PlyElement(name, properties, old.count, old.comments)
     rows = np.empty(old.count, element.dtype())
-    for new, values in zip([*names, SEGMENT], [*(old[p.name] for p in old.properties), segments], strict=True):
+    for new, values in zip(
+        [*names, SEGMENT], [*(old[p.name] for p in old.properties), segments], strict=True
+    ):
         rows[new] = values
     element.data = rows
     elements, contents = [element if e is old else e for e in ply], io.BytesIO()
@@ -90,7 +92,9 @@ def encode_ply(ply: Any, name: str, segments: NDArray[Any]) -> bytes:
 
 def renamed(names: Sequence[str]) -> list[str]:
     """The names of a file's fields, with an earlier `segment` moved out of the way."""
-    spare = next(f"{SEGMENT}_{n}" for n in range(1, len(names) + 2) if f"{SEGMENT}_{n}" not in names)
+    spare = next(
+        f"{SEGMENT}_{n}" for n in range(1, len(names) + 2) if f"{SEGMENT}_{n}" not in names
+    )
     return [spare if name == SEGMENT else name for name in names]
 
 
@@ -107,7 +111,11 @@ def as_labels(values: NDArray[Any], source: str) -> NDArray[np.int64]:
     """Whole numbers as int64, and NaN as unlabelled."""
     if values.dtype.kind == "f":
         values = np.where(np.isnan(values), -1, values)
-    if values.dtype.kind not in "biuf" or not (np.abs(values) < 2.0**63).all() or (values % 1).any():
+    if (
+        values.dtype.kind not in "biuf"
+        or not (np.abs(values) < 2.0**63).all()
+        or (values % 1).any()
+    ):
         raise ValueError(f"{source} must hold whole numbers, to serve as labels")
     return values.astype(np.int64)
 
@@ -116,5 +124,7 @@ def as_segments(labels: Any, count: int) -> NDArray[np.int64]:
     """Labels from 0 as a file numbers them: from 1, with 0 for none."""
     labels = np.asarray(labels.cpu() if hasattr(labels, "cpu") else labels)
     if labels.shape != (count,) or labels.dtype.kind not in "iu" or labels.max() >= 2**31 - 1:
-        raise ValueError(f"`labels` must be {count} integers below 2³¹, not {labels.dtype} {list(labels.shape)}")
+        raise ValueError(
+            f"`labels` must be {count} integers below 2³¹, not {labels.dtype} {list(labels.shape)}"
+        )
     return labels.astype(np.int64).clip(min=-1) + 1

@@ -140,7 +140,8 @@ def _describe(pos: Floats, nearest: NDArray[np.int32], own: Floats) -> tuple[Flo
         long, wide, thick, _, _, up, _ = shape[part].T
         wide, thick = (side / long.clip(min=1e-30) for side in (wide, thick))
         columns = [1 - wide, (wide - thick).clip(min=0), thick, 1 - up]
-        x[part] = np.column_stack([*columns, np.log(spacing[part]) - usual, own[part]])
+        sparsity = (np.log(spacing[part]) - usual).clip(-5, 5)
+        x[part] = np.column_stack([*columns, sparsity, own[part]])
     return x, shape[:, 3:6].copy(), spacing
 
 

@@ -38,8 +38,9 @@ _THRESHOLD = 0.4
 
 
 def scale_of(x: Floats) -> tuple[Floats, Floats]:
-    """The middle and the range of each column, which a few extreme values do not move."""
-    lowest, low, middle, high, highest = np.quantile(x, [0, 0.01, 0.5, 0.99, 1], axis=0)
+    """The middle and the range of the user's columns, which a few extreme values do not move."""
+    own = x[:, NUM_SHAPE_FEATURES:].astype(np.float64)
+    lowest, low, middle, high, highest = np.quantile(own, [0, 0.01, 0.5, 0.99, 1], axis=0)
     span = np.where(high > low, high - low, np.where(highest > lowest, highest - lowest, 1))
     return middle.astype(np.float32), span.astype(np.float32)
 
@@ -75,9 +76,9 @@ def score(graph: Graph) -> Scores:
 def fragments(
     pos: Floats, spacing: Floats, normal: Floats, x: Floats, neighbors: NDArray[np.int32]
 ) -> NDArray[np.int64]:
-    """Merge points that are in a `KDTree`'s order, block by block, until about an eighth is left."""
+    """Merge points that are in a `KDTree`'s order, block by block, until an eighth is left."""
     rule, fragment, count = Rule(score, "absorb"), np.empty(len(pos), np.int64), 0
-    scale = scale_of(x[:: len(x) // _BLOCK + 1, NUM_SHAPE_FEATURES:])
+    scale = scale_of(x[:: len(x) // _BLOCK + 1])
     for start, stop in pairwise(np.linspace(0, len(pos), len(pos) // _BLOCK + 2, dtype=int)):
         part, size = slice(start, stop), int(stop - start)
         planes = planes_of(normal[part], x[part])

@@ -17,6 +17,8 @@ from ..graph.checks import check_channels, check_positive, full_precision
 from ..graph.graph import Graph
 from ..graph.hierarchy import Hierarchy
 from ..graph.regions import RegionTable
+from ..graph.rounds import run_rounds
+from ..graph.steps import replay
 from ..graph.weights import Weights
 from ..nn.losses import read_labels, weighted_cross_entropy
 from .estimator import Estimator
@@ -195,7 +197,8 @@ class GraphSegmenter(Estimator):
 
             def merging(name: str, count: int, rate: float, varied: bool, *checks: float) -> Stage:
                 def loss() -> Tensor:
-                    return merging_loss(model, draw(varied), recipe.size_power)
+                    own = _purity_loss if model.config.harmless else merging_loss
+                    return own(model, draw(varied), recipe.size_power)
 
                 return Stage(name, descend(model, loss, count, rate), count, checks)
 
@@ -204,7 +207,9 @@ class GraphSegmenter(Estimator):
             boundaries = Stage("Boundaries", losses, first, (0.05, 0.3, 1))
             if recipe.slack and not warm:
                 stage = merging("Merging", steps - first, lr, True, 1)
-                return _train_through(model, boundaries, stage, describe, keep, progress, recipe.slack)
+                return _train_through(
+                    model, boundaries, stage, describe, keep, progress, recipe.slack
+                )
             # On unvaried rows, the network can tell regions by their values, not their contrast.
             # Only whole graphs that are held out show whether that is more than memory.
             last = round(recipe.plain_share * steps) * (len(by_graph) == len(examples) >= FEW)
@@ -259,7 +264,10 @@ def _source_of(data: Data) -> dict[str, Any]:
 
 def _check_source(source: dict[str, Any], config: GraphConfig) -> None:
     if source["neighbors"] != config.neighbors:
-        kinds = [f"`PointGraph(k={k})`" if k else "no `PointGraph`" for k in (config.neighbors, source["neighbors"])]
+        kinds = [
+            f"`PointGraph(k={k})`" if k else "no `PointGraph`"
+            for k in (config.neighbors, source["neighbors"])
+        ]
         raise ValueError("the model learns from graphs of {}, but this one is of {}".format(*kinds))
     ours, theirs = config.fields, source["fields"]
     if len(ours) != len(theirs):
@@ -307,6 +315,24 @@ def _vary(graph: Graph, network: GraphNetwork, spread: float, mixing: float) -> 
     shift, share = torch.randn(2, graph.x.size(1)).to(standard)
     change = spread * shift + mixing * share * standard[:, torch.randperm(len(shift))]
     return replace(graph, x=graph.x + change * network.deviation)
+
+
+def _purity_loss(model: Model, example: Labelled, size_power: float) -> Tensor:
+    """A `merging_loss` for models whose harmless merges come first, and make superpoints.
+
+    It teaches those rounds too. And it adds to a pair's target the impurity of its purer end, since
+    two ends that are mixed alike, as ground and low plants are, lose nothing by merging.
+    """
+    (graph, truth), schedule, chances = example, model.config.schedule, list[Tensor]()
+    steps = run_rounds(model.rule(chances.append), graph, schedule, len(schedule))[1]
+    terms, rounds = [], replay(steps, truth, RegionTable.merge, RegionTable.restrict)
+    for chance, (step, table) in zip(chances, rounds, strict=True):
+        nodes = torch.arange(table.num_nodes, device=chance.device).repeat(2, 1)
+        together, known = table.agreement(step.pairs, chance.dtype)
+        target = together + 1 - table.agreement(nodes, chance.dtype)[0][step.pairs].amax(0)
+        smaller = step.size[step.pairs].amin(0) * graph.unit
+        terms.append((chance, target.clamp(0, 1), known * smaller**size_power))
+    return weighted_cross_entropy(terms)
 
 
 def _boundary_loss(example: Labelled) -> Tensor:

@@ -38,7 +38,9 @@ def save_las(path, cloud, point_format=7):
 
 def save_off(path, pos, faces):
     rows = [*pos.tolist(), *([len(face), *face] for face in faces)]
-    path.write_text(f"OFF\n{len(pos)} {len(faces)} 0\n" + "\n".join(" ".join(map(str, r)) for r in rows))
+    path.write_text(
+        f"OFF\n{len(pos)} {len(faces)} 0\n" + "\n".join(" ".join(map(str, r)) for r in rows)
+    )
     return path
 
 
@@ -53,7 +55,10 @@ def test_a_ply_cloud_keeps_its_rows_types_and_comments(tmp_path, options):
     columns["segment_1"] = columns.pop("segment")
     assert ply["vertex"].data.dtype.names == (*columns, "segment")
     for name, values in columns.items():
-        assert np.array_equal(ply["vertex"][name], values) and ply["vertex"][name].dtype == values.dtype
+        assert (
+            np.array_equal(ply["vertex"][name], values)
+            and ply["vertex"][name].dtype == values.dtype
+        )
     assert ply.comments == ["crs EPSG:32632"]
     assert set(ply["vertex"]["segment"]) == {1, 2, 3}
     assert adjusted_rand_score(cloud.y, ply["vertex"]["segment"]) > 0.7
@@ -114,12 +119,17 @@ def test_a_model_file_alone_segments_a_file_of_another_format(tmp_path):
         columns["intensity"] = columns["red"] if seed else np.zeros(2500)
         sources.append(save_ply(tmp_path / f"scan{seed}.ply", columns))
     out = tmp_path / "models" / "m.safetensors"
-    model = shapes.train(sources, shapes.Truth(labels), out, steps=200, fields=["red", "blue"], quiet=True)
+    model = shapes.train(
+        sources, shapes.Truth(labels), out, steps=200, fields=["red", "blue"], quiet=True
+    )
     assert GraphSegmenter.load(out).model.config.fields == ("red", "blue")
     assert model.validation.covering > 0.7
     scores = []
     for seed in range(100, 104):
-        path, truth = save_las(tmp_path / "new.laz", carpet(seed)), shapes.Truth(field="Classification")
+        path, truth = (
+            save_las(tmp_path / "new.laz", carpet(seed)),
+            shapes.Truth(field="Classification"),
+        )
         found, true = shapes.Cutter(str(out)).found_and_true(path, truth)
         result(path, model=str(out)).write(tmp_path / "done.laz")
         assert np.array_equal(shapes.saved_and_true(tmp_path / "done.laz", truth), [found, true])
@@ -134,7 +144,9 @@ def test_a_model_fitted_to_tensors_reads_the_colours(tmp_path):
     model.save(tmp_path / "model")
     path = save_ply(tmp_path / "a.ply", columns_of(carpet(1)))
     expected = model.segment(PointGraph(6)(CloudFile(path).data()), num_segments=9) + 1
-    assert np.array_equal(result(path, model=str(tmp_path / "model"), segments=9)["vertex"]["segment"], expected)
+    assert np.array_equal(
+        result(path, model=str(tmp_path / "model"), segments=9)["vertex"]["segment"], expected
+    )
 
 
 def test_labels_as_people_store_them(tmp_path):
@@ -144,7 +156,11 @@ def test_labels_as_people_store_them(tmp_path):
     file = CloudFile(save_ply(tmp_path / "a.ply", columns))
     np.save(tmp_path / "a.npy", y[:, None])
     expected = np.where(y == 0, -1, y)
-    for truth in (shapes.Truth(field="class"), shapes.Truth(tmp_path, ignore=0), shapes.Truth(tmp_path / "a.npy", ignore=0)):
+    for truth in (
+        shapes.Truth(field="class"),
+        shapes.Truth(tmp_path, ignore=0),
+        shapes.Truth(tmp_path / "a.npy", ignore=0),
+    ):
         assert np.array_equal(truth.read(file), expected)
     with pytest.raises(ValueError, match="whole numbers"):
         shapes.Truth(field="x").read(file)
@@ -167,12 +183,27 @@ def test_every_mesh_format_gives_the_same_parts_with_no_model(tmp_path, kind):
 
 
 def test_an_obj_keeps_its_polygons_their_order_and_map_coordinates(tmp_path):
-    pos = np.array([[0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0], [0, 0, 1], [9, 9, 9]]) + ORIGIN + 0.001
+    pos = (
+        np.array([[0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0], [0, 0, 1], [9, 9, 9]])
+        + ORIGIN
+        + 0.001
+    )
     lines = ["# made by hand", *(f"v {x} {y} {z} 1 0 0.2" for x, y, z in pos), "vt 0.25 0.5"]
-    lines += ["usemtl wood", "f 1/1 2/1 3/1 4/1", "usemtl tin", "f\t-6 -5 \\\n-2", "usemtl wood", "f 1 4 5"]
+    lines += [
+        "usemtl wood",
+        "f 1/1 2/1 3/1 4/1",
+        "usemtl tin",
+        "f\t-6 -5 \\\n-2",
+        "usemtl wood",
+        "f 1 4 5",
+    ]
     (tmp_path / "a.obj").write_text("\n".join(lines), newline="\r\n")
     ply = result(tmp_path / "a.obj")
-    assert [row.tolist() for row in ply["face"]["vertex_indices"]] == [[0, 1, 2, 3], [0, 1, 4], [0, 3, 4]]
+    assert [row.tolist() for row in ply["face"]["vertex_indices"]] == [
+        [0, 1, 2, 3],
+        [0, 1, 4],
+        [0, 3, 4],
+    ]
     assert np.array_equal(np.column_stack([ply["vertex"][axis] for axis in "xyz"]), pos)
     assert ply["face"]["texcoord"][0].tolist() == [0.25, 0.5] * 4
     assert ply["vertex"]["blue"][0] == 51 and "material 1 tin" in ply.comments
@@ -180,7 +211,9 @@ def test_an_obj_keeps_its_polygons_their_order_and_map_coordinates(tmp_path):
 
 
 def test_an_off_file_as_modelnet_and_geomview_write_it(tmp_path):
-    text = "COFF4 2 0\n# note\n" + "".join(f"{row} 9 8 7 255\n" for row in ("0 0 0", "1 0 0", "1 1 0", "0 1 1"))
+    text = "COFF4 2 0\n# note\n" + "".join(
+        f"{row} 9 8 7 255\n" for row in ("0 0 0", "1 0 0", "1 1 0", "0 1 1")
+    )
     (tmp_path / "a.off").write_text(text + "4 0 1 2 3 1 0 0\n\n3 0 1 3 0 1 0\n")
     ply = result(tmp_path / "a.off")
     assert ply["vertex"]["green"].tolist() == [8] * 4 and ply["face"]["red"].tolist() == [255, 0]
@@ -197,7 +230,9 @@ def test_meshes_train_from_labels_of_faces_or_of_vertices(tmp_path):
         assert np.mean(shapes.Truth(tmp_path).read(MeshFile(sources[-1])) == y.numpy()) > 0.95
     model = shapes.train(sources, shapes.Truth(tmp_path), tmp_path / "model", steps=4, quiet=True)
     assert model.model.network.is_measured()
-    assert result(sources[0], model=str(tmp_path / "model"), segments=5)["face"]["segment"].max() == 5
+    assert (
+        result(sources[0], model=str(tmp_path / "model"), segments=5)["face"]["segment"].max() == 5
+    )
     cloud = save_ply(tmp_path / "0.ply", columns_of(corner(0, 50)))
     with pytest.raises(ValueError, match="trained on meshes"):
         result(cloud, model=str(tmp_path / "model"))
@@ -231,7 +266,11 @@ def test_truncated_files_are_refused_by_name(tmp_path, suffix, share):
 
 @pytest.mark.parametrize(
     ("module", "name", "extra"),
-    [("laspy", "a.laz", "points"), ("plyfile", "a.ply", "points"), ("trimesh.exchange.stl", "a.stl", "mesh")],
+    [
+        ("laspy", "a.laz", "points"),
+        ("plyfile", "a.ply", "points"),
+        ("trimesh.exchange.stl", "a.stl", "mesh"),
+    ],
 )
 def test_a_missing_extra_is_named(tmp_path, monkeypatch, module, name, extra):
     (tmp_path / name).touch()

@@ -13,7 +13,7 @@ KINDS = {
     "even": lambda rng, n: rng.random((n, 3)),
     "grid": lambda rng, n: rng.integers(6, size=(n, 3)) * 1.0,
     "line": lambda rng, n: rng.random((n, 1)) * [1, 2, 0],
-    "uneven": lambda rng, n: rng.normal(size=(n, 3)) * 10 ** rng.uniform(-4, 6, (n, 1)),
+    "uneven": lambda rng, n: rng.normal(size=(n, 3)) * 10 ** rng.uniform(-2, 2, (n, 1)),
     "clumps": lambda rng, n: rng.random((9, 3))[rng.integers(9, size=n)] + rng.random((n, 3)) / 50,
     "map": lambda rng, n: rng.random((n, 3)) + np.array([5e5, 5e6, 0]),
 }

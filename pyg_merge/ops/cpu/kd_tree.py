@@ -134,11 +134,12 @@ def _nearest(points: Array, nodes: Array, boxes: Array, leaves: Array, found: Ar
     for leaf in leaves:
         for first in range(nodes[leaf, _START], nodes[leaf, _STOP], LANES):
             count = min(LANES, nodes[leaf, _STOP] - first)
-            ox, oy, oz = points[first, 0], points[first, 1], points[first, 2]
+            middle = first + count // 2  # float32 offsets count from here
+            ox, oy, oz = points[middle, 0], points[middle, 1], points[middle, 2]
             for lane in range(LANES):
                 for axis in range(3):
                     value = points[first + min(lane, count - 1), axis]
-                    own[axis, lane] = -_offset(value, points[first, axis])
+                    own[axis, lane] = -_offset(value, points[middle, axis])
             x, y, z = load(own, 0, 0), load(own, 1, 0), load(own, 2, 0)
             best[:], worst = np.inf, splat(np.inf)
             stack[0], depth, reached = leaf, 1, leaf
@@ -149,7 +150,7 @@ def _nearest(points: Array, nodes: Array, boxes: Array, leaves: Array, found: Ar
                 depth -= 1
                 node, gap = stack[depth], zero
                 for axis in range(3):
-                    origin, at = points[first, axis], load(own, axis, 0)
+                    origin, at = points[middle, axis], load(own, axis, 0)
                     below = splat(_offset(boxes[node, 0, axis], origin)) + at
                     above = (splat(_offset(boxes[node, 1, axis], origin)) + at) * minus
                     side = if_greater(below, zero, below, if_greater(above, zero, above, zero))

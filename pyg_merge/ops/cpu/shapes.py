@@ -32,7 +32,9 @@ def shapes(covariance: Array) -> Array:
 def likeness(rows: Array, pairs: Array, size: Array, length: Array) -> Array:
     """The scores of `points.untrained`, which lays out the rows and gives the formula."""
     (u, v), out = pairs, np.empty(len(length), np.float32)
-    in_parallel(lambda i, j: _likeness(rows, size, u[i:j], v[i:j], length[i:j], out[i:j]), len(u), 15)
+    in_parallel(
+        lambda i, j: _likeness(rows, size, u[i:j], v[i:j], length[i:j], out[i:j]), len(u), 15
+    )
     return out
 
 
@@ -47,7 +49,9 @@ def _likeness(rows: Array, size: Array, u: Array, v: Array, length: Array, out: 
         z = (rows[i, 2] - rows[j, 2]) * scale
         apart = np.float32(0.001) * (x * x + y * y + z * z) + np.float32(0.07) * z * z
         root = np.sqrt(two)
-        for c, product in enumerate((x * x, y * y, z * z, root * x * y, root * x * z, root * y * z)):
+        for c, product in enumerate(
+            (x * x, y * y, z * z, root * x * y, root * x * z, root * y * z)
+        ):
             a, b = rows[i, 4 + c], rows[j, 4 + c]
             apart += np.float32(0.3) * product * (a + share * (b - a)) + (a - b) * (a - b)
         for c in range(10, rows.shape[1]):
@@ -88,7 +92,12 @@ def widen_moments(
     """The moments of each group together with its neighbours."""
     sums = np.zeros((len(mean), 13))
     for i in range(len(mean)):
-        sums[i, 0], sums[i, 1], sums[i, 2], sums[i, 3] = mean[i, 0], mean[i, 1], mean[i, 2], weight[i]
+        sums[i, 0], sums[i, 1], sums[i, 2], sums[i, 3] = (
+            mean[i, 0],
+            mean[i, 1],
+            mean[i, 2],
+            weight[i],
+        )
         for c in range(6):
             sums[i, 7 + c] = weight[i] * covariance[i, c]
     for e in range(len(u)):
