@@ -1,6 +1,7 @@
 """Cut pursuit and torch-graph-components, on the features that Superpoint Transformer gives them.
 
-They need `pip install pycut-pursuit pgeof torch-graph-components torch-scatter`.
+They need `pip install pycut-pursuit pgeof torch-graph-components torch-scatter`. The wheels of
+pycut-pursuit are for NumPy 1: under NumPy 2, add `--no-binary pycut-pursuit --no-build-isolation`.
 """
 
 from collections.abc import Callable

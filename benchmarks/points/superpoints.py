@@ -12,15 +12,18 @@ from typing import Annotated
 
 import numpy as np
 import typer
+from numpy.typing import NDArray
 from torch_geometric.data import Data
 
 from pyg_merge import GraphSegmenter
+from pyg_merge.metrics import achievable_accuracy
 from pyg_merge.points import PointGraph
 
 from .data import majority_miou, read_aerial, read_arrays
 from .peers import Settings, cut_pursuit, problem_of, reach_count
 
 SIZE = 35
+NOISE = 7  # the LAS class of stray low points: a few dozen, which weigh a fifth of the mIoU
 SEARCH = {
     "height": (0.5, 2.0, 6.0),
     "position": (0.03, 0.1, 0.3),
@@ -31,26 +34,39 @@ SEARCH = {
 }
 
 
-def tuned_cut_pursuit(cloud: Data, count: int) -> tuple[float, int, Settings]:
-    """The best mIoU of a search along one setting at a time, with its count and settings."""
-    best, strength = (0.0, count, Settings()), 0.05
-    tried = set()
-    for name, values in SEARCH.items():
-        for settings in [best[2]._replace(**{name: value}) for value in values]:
-            if settings in tried or (name == "colour" and cloud.x is None):
-                continue
-            tried.add(settings)
-            problem = problem_of(cloud, settings)
-            labels, found = reach_count(cut_pursuit, problem, settings.min_size, count, strength)
-            if (score := majority_miou(labels, cloud.y.numpy())) > best[0]:
-                best, strength = (score, int(labels.max()) + 1, settings), found
-    return best
+class CutPursuit:
+    """Its partitions of one cloud, each computed once."""
+
+    def __init__(self, cloud: Data) -> None:
+        self.cloud, self.strength = cloud, 0.05
+        self.partitions: dict[Settings, NDArray[np.int64]] = {}
+
+    def partition(self, settings: Settings) -> NDArray[np.int64]:
+        if settings not in self.partitions:
+            problem, count = problem_of(self.cloud, settings), len(self.cloud.pos) // SIZE
+            self.partitions[settings], self.strength = reach_count(
+                cut_pursuit, problem, settings.min_size, count, self.strength
+            )
+        return self.partitions[settings]
+
+    def tune(self, y: NDArray[np.int64]) -> Settings:
+        """The best of a search along one setting at a time."""
+        best = Settings()
+        for name, values in SEARCH.items():
+            if name != "colour" or self.cloud.x is not None:
+                tries = [best._replace(**{name: value}) for value in values]
+                best = max(tries, key=lambda one: majority_miou(self.partition(one), y))
+        return best
 
 
-def ours(model: GraphSegmenter, cloud: Data, count: int) -> float:
+def ours(model: GraphSegmenter, cloud: Data, count: int) -> NDArray[np.int64]:
     labels = model.segment(PointGraph()(cloud), num_segments=count).numpy()
     assert labels.max() + 1 == count
-    return majority_miou(labels, cloud.y.numpy())
+    return labels
+
+
+def scores(labels: NDArray[np.int64], y: NDArray[np.int64]) -> str:
+    return f"{majority_miou(labels, y):.4f} ({achievable_accuracy(labels, y):.4f})"
 
 
 def pairs(data: Path) -> dict[str, tuple[Data, Data]]:
@@ -69,23 +85,24 @@ def main(
     data: Annotated[Path, typer.Option(help="The folder with room/, street/ and aerial/.")],
     seeds: Annotated[int, typer.Option(min=0, help="Models to train for each cloud.")] = 1,
 ) -> None:
-    """Print the mIoU when each superpoint takes its majority class."""
+    """Print the mIoU, and in brackets the accuracy, if each superpoint takes its majority class."""
     room, theirs = read_arrays(data / "room/room.npz"), np.load(data / "room/room.npz")["spt"]
-    count = len(np.unique(theirs))
-    print(
-        f"Room, {count} superpoints: untrained {ours(GraphSegmenter(), room, count):.4f}, "
-        f"Superpoint Transformer {majority_miou(theirs, room.y.numpy()):.4f}"
-    )
+    count, y = len(np.unique(theirs)), room.y.numpy()
+    print(f"Room, {count} superpoints\n  Superpoint Transformer {scores(theirs, y)}")
+    print(f"  untrained {scores(ours(GraphSegmenter(), room, count), y)}")
     for name, (cloud, other) in pairs(data).items():
-        peer, count, settings = tuned_cut_pursuit(cloud, len(cloud.pos) // SIZE)
-        graph = PointGraph()(other)
-        models = (GraphSegmenter().fit(graph, progress=False, seed=seed) for seed in range(seeds))
-        print(
-            f"{name}, {count} superpoints: untrained {ours(GraphSegmenter(), cloud, count):.4f}, "
-            f"trained {[round(ours(model, cloud, count), 4) for model in models]}, "
-            f"cut pursuit {peer:.4f} with {settings}",
-            flush=True,
-        )
+        graph, peer, truths = PointGraph()(other), CutPursuit(cloud), {name: cloud.y.numpy()}
+        models = {"untrained": GraphSegmenter()}
+        for seed in range(seeds):
+            models[f"seed {seed}"] = GraphSegmenter().fit(graph, progress=False, seed=seed)
+        if name.startswith("Aerial"):
+            truths[f"{name} without noise"] = np.where(cloud.y == NOISE, -1, cloud.y)
+        for title, y in truths.items():
+            theirs = peer.partition(settings := peer.tune(y))
+            count = int(theirs.max()) + 1
+            print(f"{title}, {count} superpoints\n  cut pursuit {scores(theirs, y)}, {settings}")
+            for key, model in models.items():
+                print(f"  {key} {scores(ours(model, cloud, count), y)}", flush=True)
 
 
 if __name__ == "__main__":

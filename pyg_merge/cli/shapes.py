@@ -49,8 +49,8 @@ class Truth:
         else:
             with reading(path):
                 is_text = path.suffix.lower() in _TEXT_SUFFIXES
-                ids = np.loadtxt(path, encoding="utf-8-sig") if is_text else np.load(path)
-            ids = as_labels(np.atleast_1d(ids.squeeze()), str(path))
+                table = np.loadtxt(path, encoding="utf-8-sig") if is_text else np.load(path)
+            ids = as_labels(np.atleast_1d(table.squeeze()), str(path))
         counts = [len(file)] + ([file.num_vertices] if isinstance(file, MeshFile) else [])
         ids = ids if ids.shape[-1] in counts else ids.T
         if ids.ndim > 2 or ids.shape[-1] not in counts:

@@ -1,5 +1,6 @@
 """What `PointGraph` returns: a `Data` that can pool its points into a region graph."""
 
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -20,25 +21,8 @@ from .descriptors import Fragments, describe
 
 _CHUNK = 1 << 20
 _SAMPLE = 1 << 16
-_SCHEDULE = (
-    0.998,
-    0.995,
-    0.99,
-    0.98,
-    0.96,
-    0.93,
-    0.9,
-    0.9,
-    0.85,
-    0.8,
-    0.75,
-    0.7,
-    0.6,
-    0.5,
-    0.4,
-    0.3,
-    0.2,
-)
+_HARMLESS_ROUNDS = (0.998, 0.995, 0.99, 0.98, 0.96, 0.93)
+_SCHEDULE = (*_HARMLESS_ROUNDS, 0.9, 0.9, 0.85, 0.8, 0.75, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2)
 
 
 class Cloud(DomainGraph):
@@ -46,10 +30,9 @@ class Cloud(DomainGraph):
 
     # Merges that would misplace little come first, which orders superpoints and absorbs slivers.
     recipe = Recipe(
-        most_steps=3000,
-        batch=5000,
+        most_steps=1200,
+        batch=9000,
         favour_boundaries=True,
-        shift=0.3,
         size_power=0.7,
         boundary_share=0.3,
         plain_share=0.0,
@@ -73,9 +56,9 @@ class Cloud(DomainGraph):
     def regions(self, device: torch.device) -> RegionGraph:
         (graph, size, leaves, batch), fragments = self._pool(gaps=True)
         x, edge_attr = describe(graph, fragments)
-        parts = x, graph.pairs, graph.size, graph.edge_size, edge_attr
-        graph = Graph(*(part.to(device) for part in parts))
-        return RegionGraph(graph, *(part.to(device) for part in (size, leaves, batch)))
+        graph = untrained.moved(replace(graph, x=x, edge_attr=edge_attr), device)
+        rest = (torch.as_tensor(part, device=device) for part in (size, leaves, batch))
+        return RegionGraph(graph, *rest)
 
     def untrained_hierarchy(self, device: torch.device) -> Hierarchy:
         return untrained.hierarchy(self._pool(gaps=False)[0], device)

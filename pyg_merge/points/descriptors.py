@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from .. import ops
@@ -30,56 +31,61 @@ class Fragments(NamedTuple):
 
 def describe(graph: Graph, fragments: Fragments) -> tuple[Tensor, Tensor]:
     """The features of the nodes and of the pairs. `graph.edge_attr` has each pair's mean gap."""
-    centre, covariance, spacing, planes, x = fragments
-    (u, v), size = array(graph.pairs), array(graph.size)
     assert graph.edge_attr is not None
+    (u, v), spacing = array(graph.pairs), fragments.spacing
     gap = array(graph.edge_attr)[:, 0] / np.minimum(spacing[u], spacing[v])
-    near = u[gap < _FAR], v[gap < _FAR]
+    nodes, normals = _nodes(fragments, array(graph.size), u[gap < _FAR], v[gap < _FAR])
+    own = array(score(graph).value), np.log(array(graph.edge_size)), _soft(gap)
+    edges = np.empty((len(u), _pairs(fragments, normals, u[:0], v[:0]).shape[1] + len(own)), "f4")
+    for start in range(0, len(u), _CHUNK):
+        part = slice(start, start + _CHUNK)
+        between = _pairs(fragments, normals, u[part], v[part])
+        edges[part] = np.column_stack([*(column[part] for column in own), between])
+    # The network's layers pass only the features of nodes, so those include their pairs' mean.
+    edge_attr = torch.from_numpy(edges)
+    (first, m), (second, n) = (
+        ops.segment_mean(edge_attr, ends, graph.edge_size, len(nodes)) for ends in graph.pairs
+    )
+    around = first.lerp_(second, (n / (m + n).clamp(min=1))[:, None])
+    return torch.column_stack([torch.from_numpy(nodes), around]), edge_attr
+
+
+def _nodes(fragments: Fragments, size: NDArray, *pairs: NDArray) -> tuple[Floats, list[Floats]]:
+    """Each fragment's shape and its place in ever wider surroundings; and the normals of those."""
+    centre, covariance, spacing, planes, x = fragments
+
+    def lengths(*columns: Floats) -> Floats:
+        return _soft(np.column_stack(columns) / spacing[:, None])
+
     # The direction that most normals share is the one that is least in the negated sum.
     normals = [shapes(np.array([1.0, 1, 1, 0, 0, 0]) - planes)[:, 3:]]
-    lengths, plain = [shapes(covariance)[:, :3]], [x, np.log(size)]
+    columns = [x, np.log(size).astype("f4"), lengths(shapes(covariance)[:, :3])]
     mean, lowest = centre, centre[:, 2].copy()
     for count in _WIDENINGS:
         for _ in range(count):
-            mean, covariance = widen_moments(mean, covariance, size, *near)
+            mean, covariance = widen_moments(mean, covariance, size, *pairs)
         shape, offset = shapes(covariance), centre - mean
         normals.append(normal := shape[:, 3:])
-        out = _dot(offset, normal)
-        lengths += [shape[:, :3], np.abs(out), out * normal[:, 2], offset[:, 2]]
-        lengths.append(np.sqrt(_dot(offset, offset)))
-        plain += [normal[:, 2], _angle(normal, normals[0])]
+        out, away = _dot(offset, normal), np.sqrt(_dot(offset, offset))
+        columns.append(lengths(shape[:, :3], np.abs(out), out * normal[:, 2], offset[:, 2], away))
+        columns += [normal[:, 2], _angle(normal, normals[0])]
     for hops in _HOPS:
-        lowest = lowest_around(lowest, *near, hops)
-        lengths.append(centre[:, 2] - lowest)
-    nodes = np.column_stack([*plain, _soft(np.column_stack(lengths) / spacing[:, None])])
+        lowest = lowest_around(lowest, *pairs, hops)
+        columns.append(lengths(centre[:, 2] - lowest))
+    return np.column_stack(columns), normals
 
-    likeness, contact = array(score(graph).value), array(graph.edge_size)
-    edges = None
-    for start in range(0, max(len(u), 1), _CHUNK):
-        part = slice(start, start + _CHUNK)
-        a, b = u[part], v[part]
-        unit = (spacing[a] + spacing[b]) / 2
-        step = ((centre.take(b, 0) - centre.take(a, 0)) / unit[:, None]).clip(-1e9, 1e9).astype("f")
-        distance = np.sqrt(_dot(step, step))
-        columns = [
-            likeness[part],
-            np.log(contact[part]),
-            _soft(distance),
-            _soft(np.abs(step[:, 2])),
-        ]
-        columns.append(_soft(gap[part]))
-        for normal in normals:
-            columns += _bend(normal.take(a, 0), normal.take(b, 0), step, distance)
-        own = x[a, NUM_SHAPE_FEATURES:] - x[b, NUM_SHAPE_FEATURES:]
-        rows = np.column_stack([*columns, _soft(5 * np.abs(own))])
-        edges = np.empty((len(u), rows.shape[1]), np.float32) if edges is None else edges
-        edges[part] = rows
-    # The network's layers pass only the features of nodes.
-    edges = torch.from_numpy(edges)
-    sides = (ops.segment_mean(edges, ends, graph.edge_size, len(size)) for ends in graph.pairs)
-    (first, m), (second, n) = sides
-    around = first.lerp_(second, (n / (m + n).clamp(min=1))[:, None])
-    return torch.column_stack([torch.from_numpy(nodes.astype(np.float32)), around]), edges
+
+def _pairs(fragments: Fragments, normals: list[Floats], u: NDArray, v: NDArray) -> Floats:
+    """The step between two fragments, the bend at each scale, and the user's contrasts."""
+    centre, _, spacing, _, x = fragments
+    step = (centre.take(v, 0) - centre.take(u, 0)) * (2 / (spacing[u] + spacing[v]))[:, None]
+    step = step.clip(-1e9, 1e9).astype("f4")
+    distance = np.sqrt(_dot(step, step))
+    columns = [_soft(distance), _soft(np.abs(step[:, 2]))]
+    for normal in normals:
+        columns += _bend(normal.take(u, 0), normal.take(v, 0), step, distance)
+    contrast = np.abs(x[u, NUM_SHAPE_FEATURES:] - x[v, NUM_SHAPE_FEATURES:])
+    return np.column_stack([*columns, _soft(5 * contrast)])
 
 
 def _bend(first: Floats, second: Floats, step: Floats, distance: Floats) -> list[Floats]:

@@ -26,8 +26,9 @@ class PointGraph(BaseTransform):
     features, on any scale. The order of the points, their unit and their origin do not matter, but
     z should point up, or along the line of sight. The result has:
 
-    - `x` [N, 5 + C]: the linearity, planarity, scattering and verticality of each point's 16
-      nearest, the logarithm of its spacing against the cloud's median, and then the given `x`.
+    - `x` [N, 6 + C]: the linearity, planarity, scattering and verticality of each point's 16
+      nearest, the logarithm of its spacing against the cloud's median, its rise above their plane
+      in spacings, and then the given `x`.
     - `edge_index` [2, E]: an edge to each point from its `k` nearest, as in PyG's `KNNGraph`, and
       the shortest ones that join separate pieces.
     - `normal` [N, 3] and `spacing` [N]: unit normals that do not point down, and the mean distance
@@ -43,7 +44,7 @@ class PointGraph(BaseTransform):
 
     >>> graph = PointGraph()(Data(pos=torch.rand(100, 3), x=torch.rand(100, 3)))
     >>> graph.x.shape, graph.edge_index.shape
-    (torch.Size([100, 8]), torch.Size([2, 800]))
+    (torch.Size([100, 9]), torch.Size([2, 800]))
     """
 
     num_features = NUM_SHAPE_FEATURES
@@ -137,11 +138,13 @@ def _describe(pos: Floats, nearest: NDArray[np.int32], own: Floats) -> tuple[Flo
     x = np.empty((len(pos), NUM_SHAPE_FEATURES + own.shape[1]), np.float32)
     for start in range(0, len(pos), _CHUNK):
         part = slice(start, start + _CHUNK)
-        long, wide, thick, _, _, up, _ = shape[part].T
+        long, wide, thick, _, _, up, _, rise = shape[part].T
         wide, thick = (side / long.clip(min=1e-30) for side in (wide, thick))
         columns = [1 - wide, (wide - thick).clip(min=0), thick, 1 - up]
         sparsity = (np.log(spacing[part]) - usual).clip(-5, 5)
-        x[part] = np.column_stack([*columns, sparsity, own[part]])
+        x[part] = np.column_stack(
+            [*columns, sparsity, (rise / spacing[part]).clip(-3, 3), own[part]]
+        )
     return x, shape[:, 3:6].copy(), spacing
 
 

@@ -5,11 +5,13 @@ The cost of a merge is Ward's, eased for large groups and for long contacts:
     cost = apart · (mn / (m + n))^¾ / √contact,    score = 1 / (1 + cost^¼)
 
 for groups of m and n points. With d the step between their centres, in units of their points'
-spacing, `apart` adds the squared difference of their features to 0.3 (d·normal)² for a step out
-of their plane, 0.07 d_z² for one in height, and 0.001 |d|² to keep them compact.
+spacing, `apart` adds the squared difference of their features and planes to (d·normal)² for a step
+out of their plane, 0.15 d_z² for one in height, and 0.0005 |d|² to keep them compact.
 """
 
+from dataclasses import replace
 from itertools import pairwise
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -26,15 +28,16 @@ from ..ops.cpu.shapes import likeness
 from ..segment.region_graph import RegionGraph
 
 Floats = NDArray[np.floating]
+Record = TypeVar("Record", Graph, Hierarchy)
 
-NUM_SHAPE_FEATURES = 5
-_SHAPE_WEIGHTS = (0.5, 0.0, 0.4, 0.5, 0.3)
+NUM_SHAPE_FEATURES = 6
+_SHAPE_WEIGHTS = (0.1, 0.0, 0.4, 0.3, 0.5, 1.5)
 _OWN_WEIGHT = 1.2  # of the user's features together
 _BLOCK = 1 << 16  # points that stay in the cache
 _ROUNDS = 4
 _SHARE = 0.4  # of the groups, which merge away in each round
 _SCHEDULE = np.arange(0.66, 0.1, -0.04).tolist()
-_THRESHOLD = 0.4
+_THRESHOLD = 0.35
 
 
 def scale_of(x: Floats) -> tuple[Floats, Floats]:
@@ -101,6 +104,12 @@ def fragments(
 def hierarchy(regions: RegionGraph, device: torch.device) -> Hierarchy:
     """Merge to the end fragments whose features are `rows_of` them."""
     graph, size, leaves, batch = regions
-    merges = Hierarchy.build(graph, Rule(score, "absorb"), _SCHEDULE, size, batch, leaves, 0.5)
-    fields = merges.edges, merges.scores, size, batch, leaves
-    return Hierarchy(*(field.to(device) for field in fields), _THRESHOLD)
+    fields = size, batch, leaves, _THRESHOLD
+    merges = Hierarchy.build(graph, Rule(score, "absorb"), _SCHEDULE, *fields)
+    return moved(merges, device)
+
+
+def moved(record: Record, device: torch.device) -> Record:
+    """A dataclass with its tensors on `device`."""
+    fields: Any = {k: v.to(device) for k, v in vars(record).items() if isinstance(v, Tensor)}
+    return replace(record, **fields)

@@ -22,8 +22,6 @@ class Recipe(NamedTuple):
     """The nodes and pairs in a step."""
     favour_boundaries: bool = False
     """Draw each example by the length of its boundaries."""
-    shift: float = 0.5
-    """In standard deviations, added to each feature of a whole training graph."""
     size_power: float = 1.0
     """That of `merge_loss`."""
     boundary_share: float = 0.25

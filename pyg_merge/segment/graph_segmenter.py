@@ -34,6 +34,7 @@ from .validation import FEW, Validation, hold_out
 Self = TypeVar("Self", bound="GraphSegmenter")
 
 _BOUNDARY_WEIGHT = 6.0  # they are rare, and average linkage should stop at faint ones
+_SHIFT = 0.5  # in standard deviations, added to each feature of a whole training graph
 _LEAST_STEPS = 600
 _STEPS_PER_EXAMPLE = 25
 
@@ -114,7 +115,7 @@ class GraphSegmenter(Estimator):
             graphs: One graph, or a list, dataset or loader of them, with region ids in `y`, [N] or
                 [annotators, N]. Each connected piece of an id is a region, so class labels serve
                 too. A negative id means unlabelled. Large graphs are trained on in pieces.
-            steps: The number of updates: by default 600, and up to 3,000 for many clouds.
+            steps: The number of updates: by default 600, and up to 1,200 for many clouds.
             lr: The peak learning rate.
             progress: Show progress bars.
             seed: The same seed gives the same model on the same CPU.
@@ -186,7 +187,7 @@ class GraphSegmenter(Estimator):
             def draw(varied: bool = True) -> Labelled:
                 graph, truth = batch_of(
                     [
-                        Labelled(_vary(g, model.network, recipe.shift, mixing) if varied else g, t)
+                        Labelled(_vary(g, model.network, mixing) if varied else g, t)
                         for g, t in _draw(training, odds, recipe.batch, rng)
                     ]
                 )
@@ -309,11 +310,11 @@ def _draw(
             return
 
 
-def _vary(graph: Graph, network: GraphNetwork, spread: float, mixing: float) -> Graph:
+def _vary(graph: Graph, network: GraphNetwork, mixing: float) -> Graph:
     """Shift all rows alike, and add some of another channel to each, so that none is memorised."""
     standard = (graph.x - network.mean) / network.deviation
     shift, share = torch.randn(2, graph.x.size(1)).to(standard)
-    change = spread * shift + mixing * share * standard[:, torch.randperm(len(shift))]
+    change = _SHIFT * shift + mixing * share * standard[:, torch.randperm(len(shift))]
     return replace(graph, x=graph.x + change * network.deviation)
 
 

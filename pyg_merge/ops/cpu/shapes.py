@@ -13,8 +13,12 @@ _ROW, _COLUMN = (0, 1, 2, 0, 0, 1), (0, 1, 2, 1, 2, 2)
 
 
 def local_shapes(points: Array, neighbors: Array, near: int) -> Array:
-    """For each point and its `neighbors`: a row of `shapes`, and the mean distance to the first."""
-    out = np.empty((len(points), 7), np.float32)
+    """For each point and its `neighbors`, a row of `shapes` and two more columns.
+
+    They are its mean distance to the first `near`, and the upward part of its offset from their
+    plane.
+    """
+    out = np.empty((len(points), 8), np.float32)
     in_parallel(lambda i, j: _local(points, neighbors, near, i, j, out), len(points), 150)
     return out
 
@@ -47,13 +51,13 @@ def _likeness(rows: Array, size: Array, u: Array, v: Array, length: Array, out: 
         share, scale = n / (m + n), two / (rows[i, 3] + rows[j, 3])
         x, y = (rows[i, 0] - rows[j, 0]) * scale, (rows[i, 1] - rows[j, 1]) * scale
         z = (rows[i, 2] - rows[j, 2]) * scale
-        apart = np.float32(0.001) * (x * x + y * y + z * z) + np.float32(0.07) * z * z
+        apart = np.float32(0.0005) * (x * x + y * y + z * z) + np.float32(0.15) * z * z
         root = np.sqrt(two)
         for c, product in enumerate(
             (x * x, y * y, z * z, root * x * y, root * x * z, root * y * z)
         ):
             a, b = rows[i, 4 + c], rows[j, 4 + c]
-            apart += np.float32(0.3) * product * (a + share * (b - a)) + (a - b) * (a - b)
+            apart += product * (a + share * (b - a)) + (a - b) * (a - b) / two
         for c in range(10, rows.shape[1]):
             difference = rows[i, np.uint64(c)] - rows[j, np.uint64(c)]
             apart += difference * difference
@@ -148,6 +152,7 @@ def _local(points: Array, neighbors: Array, near: int, start: int, stop: int, ou
         for c, value in enumerate(_axes(xx, yy, zz, xy, xz, yz)):
             out[i, c] = value
         out[i, 6] = distance / max(near, 1)
+        out[i, 7] = -(sx * out[i, 3] + sy * out[i, 4] + sz * out[i, 5]) * out[i, 5]
 
 
 @kernel
