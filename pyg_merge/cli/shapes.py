@@ -99,29 +99,23 @@ def train(
     import torch
     from tqdm import tqdm
 
-    from ..points.files import CloudFile
-    from ..points.ply import find_field
+    from ..mesh.files import has_faces
 
     truth.files(sources)
-    files = [_open(source) for source in tqdm(sources, "Reading", disable=quiet)]
-    if odd := [file for file in files if type(file) is not type(files[0])]:
-        raise ValueError(f"of {files[0].path} and {odd[0].path}, one is a cloud and one a mesh")
-    segmenter = _segmenter(files[0], model, device)
-    if model is None and fields is None and isinstance(files[0], CloudFile):
-        usual = [file.usual_fields() for file in files if isinstance(file, CloudFile)]
-        fields = [
-            name
-            for name in max(usual, key=len)
-            if all(find_field(name, file.names) for file in files) and name != truth.field
-        ]
+    if odd := [source for source in sources if has_faces(source) != has_faces(sources[0])]:
+        raise ValueError(f"of {sources[0]} and {odd[0]}, one is a cloud and one a mesh")
+    segmenter = _segmenter(sources[0], model, device)
+    if fields is None and segmenter.model is None:
+        fields = [name for name in _common_fields(sources) if name != truth.field]
 
-    def example(file: CloudFile | MeshFile) -> Data:
-        ids, graph = truth.read(file), _graph(file, segmenter, fields)[1]
+    def example(source: Path) -> Data:
+        ids = truth.read(file := _open(source))
+        graph = _graph(file, segmenter, fields)[1]
         graph.y = torch.from_numpy(ids[..., file.rows])
         return graph
 
     out.parent.mkdir(parents=True, exist_ok=True)
-    graphs = (example(file) for file in tqdm(files, "Describing", disable=quiet))
+    graphs = map(example, tqdm(sources, "Reading", disable=quiet))
     segmenter.fit(graphs, steps, progress=not quiet, seed=seed, checkpoint=out)
     return segmenter
 
@@ -170,7 +164,7 @@ class Cutter:
         return file.segments(self._segment(file)[1]), ids
 
     def _segment(self, file: CloudFile | MeshFile) -> tuple[Data, NDArray[Any]]:
-        segmenter = _segmenter(file, self.model, self.device)
+        segmenter = _segmenter(file.path, self.model, self.device)
         data, graph = _graph(file, segmenter, self.fields)
         return data, segmenter.segment(graph, *self.cut).numpy()
 
@@ -188,11 +182,20 @@ def _open(path: Path) -> CloudFile | MeshFile:
     return MeshFile(path) if has_faces(path) else CloudFile(path)
 
 
-def _segmenter(file: CloudFile | MeshFile, model: str | None, device: str) -> GraphSegmenter:
-    from ..mesh import MeshFile, MeshSegmenter
+def _common_fields(sources: Sequence[Path]) -> list[str]:
+    """The colours and the intensity, where they vary in every cloud."""
+    from ..points.files import CloudFile
+
+    usual = [CloudFile(source).usual_fields() for source in sources]
+    return [name for name in usual[0] if all(name in own for own in usual)]
+
+
+def _segmenter(source: Path, model: str | None, device: str) -> GraphSegmenter:
+    from ..mesh import MeshSegmenter
+    from ..mesh.files import has_faces
     from ..segment.graph_segmenter import GraphSegmenter
 
-    kind = MeshSegmenter if isinstance(file, MeshFile) else GraphSegmenter
+    kind = MeshSegmenter if has_faces(source) else GraphSegmenter
     if model is None:
         return kind(device=device)
     try:
@@ -204,7 +207,7 @@ def _segmenter(file: CloudFile | MeshFile, model: str | None, device: str) -> Gr
             ("graph", "clouds or graphs"),
         ):
             if f"its domain is {domain!r}" in str(error):
-                raise ValueError(f"{model} was trained on {inputs}, unlike {file.path}") from error
+                raise ValueError(f"{model} was trained on {inputs}, unlike {source}") from error
         raise
 
 

@@ -14,8 +14,8 @@ from ..graph.hierarchy import Hierarchy
 from ..graph.regions import RegionTable
 from ..graph.weights import Weights
 from ..nn.losses import read_labels
-from ..segment.graph_input import Recipe
 from ..segment.graph_segmenter import GraphConfig, GraphSegmenter, new_model
+from ..segment.graph_training import Recipe
 from ..segment.migration import from_mesh_weights_1
 from ..segment.model import within
 from ..segment.region_graph import Labelled, RegionGraph

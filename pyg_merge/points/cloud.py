@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from .. import ops
@@ -14,7 +15,8 @@ from ..graph.graph import Graph
 from ..graph.hierarchy import Hierarchy
 from ..ops.cpu.runtime import array
 from ..ops.cpu.shapes import group_moments
-from ..segment.graph_input import DomainGraph, Recipe
+from ..segment.graph_input import DomainGraph
+from ..segment.graph_training import Recipe
 from ..segment.region_graph import Contacts, RegionGraph
 from . import untrained
 from .descriptors import Fragments, describe
@@ -69,27 +71,16 @@ class Cloud(DomainGraph):
         size = leaves.bincount()
         if not size.all():  # a subgraph
             leaves, size = ((size > 0).cumsum(0) - 1)[leaves], size[size > 0]
-        pos, x, normal = self.pos.cpu(), array(self.x.float()), array(self.normal)
-        counted, count = ~self.repeat.cpu(), len(size)
+        pos, counted, count = self.pos.cpu(), ~self.repeat.cpu(), len(size)
         spacing, weight = ops.segment_mean(self.spacing.cpu()[:, None], leaves, counted, count)
         if not weight.all():  # a subgraph with nothing but copies in a fragment
             counted |= (weight == 0)[leaves]
             spacing, weight = ops.segment_mean(self.spacing.cpu()[:, None], leaves, counted, count)
         points = array(pos if pos.dtype == torch.float32 else pos.double())
         centre, covariance = group_moments(points, array(leaves), array(counted), count)
-        batch, bounds = torch.zeros_like(size), [0, len(x)]
+        batch, rows = torch.zeros_like(size), self._rows(array(leaves), array(counted))
         if self.batch is not None:
-            batch[leaves], bounds = self.batch.cpu(), [0, *self.batch.bincount().cumsum(0).tolist()]
-        rows = np.empty((len(x), 6 + x.shape[1]), np.float32)
-        for start, stop in pairwise(bounds):
-            own = slice(start, stop)
-            ids, step = array(leaves[own]), (stop - start) // _SAMPLE + 1
-            sample = ((ids - ids.min()) % step == 0) & array(counted[own])  # in any order the same
-            scale = untrained.scale_of(x[own][sample])
-            for first in range(start, stop, _SAMPLE):
-                part = slice(first, min(first + _SAMPLE, stop))
-                rows[part, :6] = untrained.planes_of(normal[part], x[part])
-                rows[part, 6:] = untrained.rescale(x[part], scale)
+            batch[leaves] = self.batch.cpu()
         rows = array(ops.segment_mean(torch.from_numpy(rows), leaves, counted, count)[0])
         fragments = Fragments(centre, covariance, array(spacing)[:, 0], rows[:, :6], rows[:, 6:])
         cuts = np.flatnonzero(batch.diff()) + 1
@@ -98,6 +89,21 @@ class Cloud(DomainGraph):
         pairs, contact, gap = _contacts(edges, leaves, count, pos if gaps else None)
         graph = Graph(pooled, pairs, weight, contact, gap if gaps else None)
         return RegionGraph(graph, size, leaves, batch), fragments
+
+    def _rows(self, leaves: NDArray, counted: NDArray) -> NDArray:
+        """Each point's six `planes_of`, and its `x` on the scale of its cloud."""
+        x, normal = array(self.x.float()), array(self.normal)
+        stops = [len(x)] if self.batch is None else self.batch.bincount().cumsum(0).tolist()
+        rows = np.empty((len(x), 6 + x.shape[1]), np.float32)
+        for start, stop in pairwise([0, *stops]):
+            own, step = slice(start, stop), (stop - start) // _SAMPLE + 1
+            sample = (leaves[own] - leaves[own].min()) % step == 0  # the same in any order
+            scale = untrained.scale_of(x[own][sample & counted[own]])
+            for first in range(start, stop, _SAMPLE):
+                part = slice(first, min(first + _SAMPLE, stop))
+                rows[part, :6] = untrained.planes_of(normal[part], x[part])
+                rows[part, 6:] = untrained.rescale(x[part], scale)
+        return rows
 
     def _checked(self) -> tuple[Tensor, Tensor]:
         """`fragment` and `edge_index` on the CPU. Users can change what kernels will trust."""

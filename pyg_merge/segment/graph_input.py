@@ -1,7 +1,7 @@
 """What `GraphSegmenter` reads: plain graphs, whose nodes are fragments, and those of domains."""
 
 from dataclasses import replace
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -11,26 +11,8 @@ from ..graph.edge_data import InputEdges
 from ..graph.hierarchy import Hierarchy
 from ..graph.sparse import SparseInput
 from ..nn.transform import edges_of, features_of
+from .graph_training import Recipe
 from .region_graph import RegionGraph
-
-
-class Recipe(NamedTuple):
-    """How to train on one kind of graph. The defaults are for plain ones."""
-
-    most_steps: int = 600
-    batch: int = 6500
-    """The nodes and pairs in a step."""
-    favour_boundaries: bool = False
-    """Draw each example by the length of its boundaries."""
-    size_power: float = 1.0
-    """That of `merge_loss`."""
-    boundary_share: float = 0.25
-    plain_share: float = 0.12
-    """The shares of the steps for the first stage, and for the last on unvaried features."""
-    slack: float = 0.0
-    """Where a few held-out examples mislead, how much better an earlier model has to score."""
-    settings: tuple[tuple[str, Any], ...] = ()
-    """Fields of a new model's config."""
 
 
 class DomainGraph(Data):

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch_geometric.data import Data
 
@@ -17,24 +16,21 @@ from ..graph.checks import check_channels, check_positive, full_precision
 from ..graph.graph import Graph
 from ..graph.hierarchy import Hierarchy
 from ..graph.regions import RegionTable
-from ..graph.rounds import run_rounds
-from ..graph.steps import replay
 from ..graph.weights import Weights
-from ..nn.losses import read_labels, weighted_cross_entropy
+from ..nn.losses import read_labels
 from .estimator import Estimator
-from .graph_input import DomainGraph, Recipe, read_graph
+from .graph_input import DomainGraph, read_graph
 from .graph_network import EDGE_CHANNELS, NODE_CHANNELS, GraphNetwork
+from .graph_training import Recipe, boundary_loss, draw_batch, purity_loss, train_through, vary
 from .model import Config, Model, RegionScorer, within
 from .model_file import load_model
-from .pieces import boundary_odds, boundary_pieces, cost, labelled_pieces, split_labels
+from .pieces import boundary_odds, boundary_pieces, labelled_pieces, split_labels
 from .region_graph import Labelled, RegionGraph, batch_of
 from .training import Stage, descend, merging_loss, train
-from .validation import FEW, Validation, hold_out
+from .validation import FEW, hold_out
 
 Self = TypeVar("Self", bound="GraphSegmenter")
 
-_BOUNDARY_WEIGHT = 6.0  # they are rare, and average linkage should stop at faint ones
-_SHIFT = 0.5  # in standard deviations, added to each feature of a whole training graph
 _LEAST_STEPS = 600
 _STEPS_PER_EXAMPLE = 25
 
@@ -187,8 +183,8 @@ class GraphSegmenter(Estimator):
             def draw(varied: bool = True) -> Labelled:
                 graph, truth = batch_of(
                     [
-                        Labelled(_vary(g, model.network, mixing) if varied else g, t)
-                        for g, t in _draw(training, odds, recipe.batch, rng)
+                        Labelled(vary(g, model.network, mixing) if varied else g, t)
+                        for g, t in draw_batch(training, odds, recipe.batch, rng)
                     ]
                 )
                 return Labelled(model.network(graph), truth)
@@ -198,17 +194,17 @@ class GraphSegmenter(Estimator):
 
             def merging(name: str, count: int, rate: float, varied: bool, *checks: float) -> Stage:
                 def loss() -> Tensor:
-                    own = _purity_loss if model.config.harmless else merging_loss
+                    own = purity_loss if model.config.harmless else merging_loss
                     return own(model, draw(varied), recipe.size_power)
 
                 return Stage(name, descend(model, loss, count, rate), count, checks)
 
             first = 0 if warm else round(recipe.boundary_share * steps)
-            losses = descend(model.network, lambda: _boundary_loss(draw()), first, lr)
+            losses = descend(model.network, lambda: boundary_loss(draw()), first, lr)
             boundaries = Stage("Boundaries", losses, first, (0.05, 0.3, 1))
             if recipe.slack and not warm:
                 stage = merging("Merging", steps - first, lr, True, 1)
-                return _train_through(
+                return train_through(
                     model, boundaries, stage, describe, keep, progress, recipe.slack
                 )
             # On unvaried rows, the network can tell regions by their values, not their contrast.
@@ -275,71 +271,3 @@ def _check_source(source: dict[str, Any], config: GraphConfig) -> None:
         raise ValueError(f"the model reads {len(ours)} features of a point, not {len(theirs)}")
     if all(ours) and all(theirs) and ours != theirs:
         raise ValueError(f"the model reads the fields {', '.join(ours)}, not {', '.join(theirs)}")
-
-
-def _train_through(
-    model: Model,
-    boundaries: Stage,
-    merging: Stage,
-    held_out: Callable[[], Iterable[Labelled]],
-    keep: Callable[[Model, Validation], None],
-    progress: bool,
-    slack: float,
-) -> list[float]:
-    """`train`, but keep the last model unless an earlier one scores more than `slack` above it."""
-    scores = [-np.inf]
-
-    def keep_unless_worse(model: Model, validation: Validation) -> None:
-        if validation.score > scores[-1] - slack:
-            scores.append(validation.score)
-            keep(model, validation)
-
-    losses = train(model, [boundaries], held_out, keep_unless_worse, progress)
-    stages = boundaries._replace(losses=iter(()), steps=0), merging
-    return losses + train(model, stages, held_out, keep_unless_worse, progress)
-
-
-def _draw(
-    examples: list[Labelled], odds: NDArray | None, room: int, rng: np.random.Generator
-) -> Iterator[Labelled]:
-    """Enough examples for a batch of `room` nodes and pairs."""
-    count = len(examples)
-    for index in rng.permutation(count) if odds is None else rng.choice(count, count, False, odds):
-        yield examples[index]
-        if (room := room - cost(examples[index].graph)) <= 0:
-            return
-
-
-def _vary(graph: Graph, network: GraphNetwork, mixing: float) -> Graph:
-    """Shift all rows alike, and add some of another channel to each, so that none is memorised."""
-    standard = (graph.x - network.mean) / network.deviation
-    shift, share = torch.randn(2, graph.x.size(1)).to(standard)
-    change = _SHIFT * shift + mixing * share * standard[:, torch.randperm(len(shift))]
-    return replace(graph, x=graph.x + change * network.deviation)
-
-
-def _purity_loss(model: Model, example: Labelled, size_power: float) -> Tensor:
-    """A `merging_loss` for models whose harmless merges come first, and make superpoints.
-
-    It teaches those rounds too. And it adds to a pair's target the impurity of its purer end, since
-    two ends that are mixed alike, as ground and low plants are, lose nothing by merging.
-    """
-    (graph, truth), schedule, chances = example, model.config.schedule, list[Tensor]()
-    steps = run_rounds(model.rule(chances.append), graph, schedule, len(schedule))[1]
-    terms, rounds = [], replay(steps, truth, RegionTable.merge, RegionTable.restrict)
-    for chance, (step, table) in zip(chances, rounds, strict=True):
-        nodes = torch.arange(table.num_nodes, device=chance.device).repeat(2, 1)
-        together, known = table.agreement(step.pairs, chance.dtype)
-        target = together + 1 - table.agreement(nodes, chance.dtype)[0][step.pairs].amax(0)
-        smaller = step.size[step.pairs].amin(0) * graph.unit
-        terms.append((chance, target.clamp(0, 1), known * smaller**size_power))
-    return weighted_cross_entropy(terms)
-
-
-def _boundary_loss(example: Labelled) -> Tensor:
-    graph, truth = example
-    assert graph.edge_attr is not None
-    together, known = truth.agreement(graph.pairs, graph.x.dtype)
-    weight = known * (together + _BOUNDARY_WEIGHT * (1 - together))
-    target = together / weight.clamp(min=1)
-    return weighted_cross_entropy([(1 - graph.edge_attr[:, 0], target, weight)])

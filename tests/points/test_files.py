@@ -116,13 +116,11 @@ def test_a_model_file_alone_segments_a_file_of_another_format(tmp_path):
     for seed in range(10):
         columns = columns_of(carpet(seed))
         np.savetxt(labels / f"Scan{seed}.txt", columns.pop("label"), "%d")
-        columns["intensity"] = columns["red"] if seed else np.zeros(2500)
+        columns["intensity"] = columns["blue"] if seed else np.zeros(2500)
         sources.append(save_ply(tmp_path / f"scan{seed}.ply", columns))
     out = tmp_path / "models" / "m.safetensors"
-    model = shapes.train(
-        sources, shapes.Truth(labels), out, steps=200, fields=["red", "blue"], quiet=True
-    )
-    assert GraphSegmenter.load(out).model.config.fields == ("red", "blue")
+    model = shapes.train(sources, shapes.Truth(labels), out, steps=200, quiet=True)
+    assert GraphSegmenter.load(out).model.config.fields == ("red", "green", "blue")
     assert model.validation.covering > 0.7
     scores = []
     for seed in range(100, 104):
