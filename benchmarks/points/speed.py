@@ -92,7 +92,7 @@ def run_large(tile_file: Path, count: int, model_file: Path | None, shuffle: boo
         pos=(tile.pos + places[:, None]).flatten(0, 1)[rows], x=tile.x.repeat(copies, 1)[rows]
     )
     del rows
-    rate = 1e6 * seconds(partial(ours, model, cloud), 3 if count < 5e6 else 1) / count
+    rate = 1e6 * seconds(partial(ours, model, cloud), 2) / count
     return rate, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 

@@ -14,7 +14,7 @@ from ..graph.checks import as_ids, check_finite
 from ..graph.graph import Graph
 from ..graph.hierarchy import Hierarchy
 from ..ops.cpu.runtime import array
-from ..ops.cpu.shapes import group_moments
+from ..ops.cpu.shapes import group_moments, summed_lengths
 from ..segment.graph_input import DomainGraph
 from ..segment.graph_training import Recipe
 from ..segment.region_graph import Contacts, RegionGraph
@@ -86,7 +86,7 @@ class Cloud(DomainGraph):
         cuts = np.flatnonzero(batch.diff()) + 1
         parts = (np.split(part, cuts) for part in (centre, *fragments[2:]))
         pooled = torch.cat([untrained.rows_of(*own) for own in zip(*parts, strict=True)])
-        pairs, contact, gap = _contacts(edges, leaves, count, pos if gaps else None)
+        pairs, contact, gap = _contacts(edges, leaves, count, points if gaps else None)
         graph = Graph(pooled, pairs, weight, contact, gap if gaps else None)
         return RegionGraph(graph, size, leaves, batch), fragments
 
@@ -124,18 +124,16 @@ class Cloud(DomainGraph):
         return leaves.cpu(), edges.cpu()
 
 
-def _contacts(edges: Tensor, leaves: Tensor, count: int, pos: Tensor | None) -> Contacts:
-    """The edges between each two fragments, and with `pos`, their mean length."""
-    parts = []
-    for ends in edges.split(max(_CHUNK, 4 * count), dim=1):
-        ones = ops.ones(ends.size(1), ends.device)
-        pairs, total, pair = ops.quotient(ends, leaves, count, ones)
+def _contacts(edges: Tensor, leaves: Tensor, count: int, points: NDArray | None) -> Contacts:
+    """The edges between each two fragments, and with `points`, their mean length."""
+    parts, chunk = [], max(_CHUNK, 4 * count)
+    ones = ops.ones(min(chunk, edges.size(1)), edges.device)
+    for ends in edges.split(chunk, dim=1):
+        pairs, total, pair = ops.quotient(ends, leaves, count, ones[: ends.size(1)])
         gap = torch.zeros(len(total), 0)
-        if pos is not None:
-            crossing = ops.flatnonzero(pair >= 0)
-            u, v = (pos.index_select(0, ops.pick(row, crossing)) for row in ends)
-            length = (u.double() - v).norm(dim=1, keepdim=True).clamp_(max=1e17).float()
-            gap = ops.segment_mean(length, ops.pick(pair, crossing), ones[: len(u)], len(total))[0]
+        if points is not None:
+            sums = summed_lengths(points, *map(array, (*ends, pair)), len(total))
+            gap = (torch.from_numpy(sums) / total)[:, None]
         parts.append(Contacts(pairs, total, gap))
     return parts[0] if len(parts) == 1 else Contacts.combine(parts, count)
 

@@ -1,7 +1,8 @@
 """The network that describes the nodes and edges of any graph."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,12 +12,14 @@ from torch.nn import LayerNorm, Linear, Module, ModuleDict, ModuleList, ReLU, Se
 from .. import ops
 from ..graph.graph import Graph
 from ..ops import pick
+from ..ops.reference.pages import fresh
 
 NODE_CHANNELS = 16
 EDGE_CHANNELS = 9
 """The chance of a boundary, and then features to be averaged along it."""
 SMOOTHINGS = (0, 1, 3)
 """A pair's distance is taken after each of these further averagings over neighbours."""
+_ROWS = 1 << 14
 
 
 class GraphNetwork(Module):
@@ -56,7 +59,7 @@ class GraphNetwork(Module):
     @torch.no_grad()
     def measure(self, graph: Graph) -> None:
         self.mean, self.deviation = _moments(graph.x)
-        self.edge_mean, self.edge_deviation = _moments(self._edge_inputs(graph))
+        self.edge_mean, self.edge_deviation = _moments(torch.column_stack(self._edge_inputs(graph)))
         weights = graph.node_weights, graph.edge_weights
         self.typical = torch.stack([w.values(torch.float32).mean() for w in weights])
 
@@ -66,32 +69,55 @@ class GraphNetwork(Module):
 
     def forward(self, graph: Graph) -> Graph:
         ones = ops.ones(graph.num_nodes, graph.x.device)
-        x = self.embed(standard := (graph.x - self.mean) / self.deviation)
+        x = _by_rows(lambda rows: self.embed(self._standard(rows)), graph.x)
         for norm, conv in zip(self.norms, self.convs, strict=True):
             # PyG's SAGEConv would hold a row per edge.
-            mean, count = ops.neighbor_mean(own := norm(x), graph.pairs, ones)
-            others = mean + (mean - own) / (count - 1).clamp(min=1)[:, None]
-            x = x + conv.lin_l(others * (count > 1)[:, None]) + conv.lin_r(own)
-        x = self.nodes(x) + self.skip(standard)
-        inputs = self._edge_inputs(graph).sub_(self.edge_mean).div_(self.edge_deviation)
-        parts = [x.new_zeros(0, EDGE_CHANNELS)]
-        for chunk in ops.chunks(graph.num_edges, 4 * NODE_CHANNELS, x.device):
-            u, v = (pick(x, ends) for ends in graph.pairs[:, chunk])
-            out = self.edges(torch.cat([u + v, (u - v).abs(), inputs[chunk]], dim=1))
-            prior = inputs[chunk, -len(SMOOTHINGS) :].mean(1, keepdim=True)
-            parts.append(torch.cat([(out[:, :1] + prior).sigmoid(), out[:, 1:]], 1))
+            mean, count = ops.neighbor_mean(own := _by_rows(norm, x), graph.pairs, ones)
+            x = _by_rows(partial(_convolve, conv), x, own, mean, count)
+            del own, mean
+        x = _by_rows(lambda h, rows: self.nodes(h) + self.skip(self._standard(rows)), x, graph.x)
+
+        def describe(first: Tensor, second: Tensor, *columns: Tensor) -> Tensor:
+            u, v = pick(x, first), pick(x, second)
+            inputs = (torch.column_stack(columns) - self.edge_mean) / self.edge_deviation
+            out = self.edges(torch.cat([u + v, (u - v).abs(), inputs], dim=1))
+            prior = inputs[:, -len(SMOOTHINGS) :].mean(1, keepdim=True)
+            return torch.cat([(out[:, :1] + prior).sigmoid(), out[:, 1:]], 1)
+
+        edge_attr = _by_rows(describe, *graph.pairs, *self._edge_inputs(graph))
         node, edge = self.typical.tolist()
         units = {"unit": graph.unit / node, "edge_unit": graph.edge_unit / edge}
-        return replace(graph, x=x, edge_attr=torch.cat(parts), **units)
+        return replace(graph, x=x, edge_attr=edge_attr, **units)
 
-    def _edge_inputs(self, graph: Graph) -> Tensor:
+    def _standard(self, x: Tensor) -> Tensor:
+        return (x - self.mean) / self.deviation
+
+    def _edge_inputs(self, graph: Graph) -> list[Tensor]:
         assert graph.edge_attr is not None
         x, ones, columns = graph.x / self.deviation, torch.ones_like(graph.size), [graph.edge_attr]
         for count in SMOOTHINGS:
             for _ in range(count):
                 x = ops.neighbor_mean(x, graph.pairs, ones)[0]
             columns.append((ops.euclidean(x, graph.pairs) + 0.1).log())
-        return torch.column_stack(columns)
+        return columns
+
+
+def _convolve(conv: Any, x: Tensor, own: Tensor, mean: Tensor, count: Tensor) -> Tensor:
+    others = mean + (mean - own) / (count - 1).clamp(min=1)[:, None]
+    return x + conv.lin_l(others * (count > 1)[:, None]) + conv.lin_r(own)
+
+
+def _by_rows(function: Callable[..., Tensor], *tables: Tensor) -> Tensor:
+    """`function` of the tables' rows, in chunks that stay in the cache if no gradient is due."""
+    count, out = len(tables[0]), None
+    if torch.is_grad_enabled() or count <= _ROWS:
+        return function(*tables)
+    for chunk in ops.chunks(count, 4 * NODE_CHANNELS, tables[0].device):
+        rows = function(*(table[chunk] for table in tables))
+        out = fresh([count, rows.size(1)], rows.dtype, rows.device) if out is None else out
+        out[chunk] = rows
+    assert out is not None
+    return out
 
 
 def _moments(rows: Tensor) -> Sequence[Tensor]:

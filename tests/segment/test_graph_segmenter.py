@@ -175,3 +175,11 @@ def test_other_features_than_in_training_are_refused(model):
         model.segment(Data(graph.x, graph.edge_index, torch.ones(graph.num_edges)))
     with pytest.raises(RuntimeError, match="untrained"):
         GraphSegmenter().segment(graph)
+
+
+def test_the_network_gives_the_same_in_chunks():
+    x, edge_index = random_graph(0, 40_000)[:2]
+    network, graph = GraphNetwork(5, 0, 8, 2), read_graph(Data(x, edge_index), x.device).graph
+    whole = network(graph)
+    with torch.no_grad():
+        torch.testing.assert_close(network(graph).edge_attr, whole.edge_attr)

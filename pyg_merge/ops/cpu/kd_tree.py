@@ -208,7 +208,8 @@ def _join_rows(neighbors: Array, parent: Array) -> None:
 @kernel
 def _bridge(points: Array, nodes: Array, boxes: Array, parent: Array) -> Array:
     """A round of Borůvka's: each component but the largest joins the one nearest to it."""
-    part, sizes = np.empty(len(points), np.int32), [0][:0]
+    part = np.empty(len(points), np.int32)
+    sizes: list[int] = []
     for i in range(len(points)):
         if parent[i] == i:
             part[i] = len(sizes)

@@ -78,6 +78,18 @@ def lowest_around(values: Array, u: Array, v: Array, hops: int) -> Array:
 
 
 @kernel
+def summed_lengths(points: Array, u: Array, v: Array, group: Array, count: int) -> Array:
+    """The total length of the edges in each group. Group -1 is left out."""
+    sums = np.zeros(count, np.float32)
+    for e in range(len(u)):
+        if group[e] >= 0:
+            a, b = points[np.uint64(u[e])], points[np.uint64(v[e])]
+            square = (a[0] - b[0]) ** 2 + (a[1] - b[1]) ** 2 + (a[2] - b[2]) ** 2
+            sums[np.uint64(group[e])] += min(np.sqrt(square), 1e17)
+    return sums
+
+
+@kernel
 def group_moments(points: Array, group: Array, weight: Array, count: int) -> tuple[Array, Array]:
     """The weighted mean and covariance of the points of each group."""
     sums = np.zeros((count, 13))  # a first point, the weight, and the sums of offsets and products
