@@ -11,6 +11,7 @@ from torch_geometric.data import Batch, Data
 from benchmarks.meshes import Mesh, average_linkage
 from pyg_merge.mesh import FaceGraph, MeshSegmenter, write_mesh
 from pyg_merge.mesh.patches import patch_graph
+from pyg_merge.segment import graph_segmenter
 from tests.scenes import peanut
 
 
@@ -222,7 +223,7 @@ def test_loose_bits_take_no_patches_from_the_body():
     assert patches.graph.num_nodes == 70
 
 
-def test_training_finds_the_lobes_of_unseen_meshes(device, tmp_path):
+def test_training_finds_the_lobes_of_unseen_meshes(device, tmp_path, monkeypatch):
     torch.manual_seed(0)
     graphs = [graph(pos, face, y=y) for pos, face, y in (peanut(s, 200) for s in range(7))]
     graphs[0].y = torch.stack([graphs[0].y, 9 - graphs[0].y, torch.full_like(graphs[0].y, -1)])
@@ -231,10 +232,14 @@ def test_training_finds_the_lobes_of_unseen_meshes(device, tmp_path):
     def score():
         return np.mean([rand_score(g.y, model(g).cut().cpu()) for g in graphs[4:]])
 
-    assert score() < 0.7
+    with monkeypatch.context() as patch:  # the fixed rule finds lobes too, so leave it behind
+        patch.setattr(graph_segmenter, "descend", lambda _, loss, steps, rate: iter([0] * steps))
+        model.fit(graphs[:4], steps=4, progress=False)
+    idle = score()
+    model = MeshSegmenter(16, 1, num_patches=50).to(device)
     assert len(model.fit(graphs[:4], steps=100, lr=0.02, progress=False)) == 100
     model.threshold = 0.55
-    assert score() > 0.8
+    assert model.model.network.is_measured() and score() > 0.8 > idle
     copy = MeshSegmenter(16, 1, num_patches=50).to(device)
     copy.load_state_dict(model.state_dict())
     model.save(tmp_path / "model")

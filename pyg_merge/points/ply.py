@@ -49,8 +49,11 @@ def read_ply(path: Path) -> Any:
         return plyfile.PlyData.read(str(path))
     # plyfile takes only ASCII comments, and text often has more digits than its `float` holds.
     text = header.decode("utf-8-sig", "replace").encode("ascii", "backslashreplace")
-    wide = re.sub(rb"property\s+float(32)?\s", b"property double ", text) if is_text else text
-    ply = plyfile.PlyData.read(io.BytesIO(wide + path.read_bytes()[len(header) :]))
+    contents = text + path.read_bytes()[len(header) :]
+    if is_text:
+        contents = b"\n".join([*filter(None, map(bytes.strip, contents.splitlines())), b""])
+        contents = re.sub(rb"property\s+float(32)?\s", b"property double ", contents)
+    ply = plyfile.PlyData.read(io.BytesIO(contents))
     singles = re.findall(r"property\s+float(?:32)?\s+(\S+)", text.decode())
     for element in ply:
         element.properties = [

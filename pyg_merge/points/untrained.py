@@ -37,7 +37,7 @@ _BLOCK = 1 << 16  # points that stay in the cache
 _ROUNDS = 4
 _SHARE = 0.4  # of the groups, which merge away in each round
 _SCHEDULE = np.arange(0.66, 0.1, -0.04).tolist()
-_THRESHOLD = 0.35
+_THRESHOLD = 0.5
 
 
 def scale_of(x: Floats) -> tuple[Floats, Floats]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from math import inf
 from typing import Any
 
 import torch
@@ -25,8 +26,9 @@ _ROWS = 1 << 14
 class GraphNetwork(Module):
     """GraphSAGE layers for the nodes, and a perceptron on the two ends of each pair.
 
-    Inputs are standardised as `measure` found them, so their scale does not matter. The chance of
-    a boundary starts as a function of the distance between a pair's rows.
+    Inputs are standardised as `measure` found them, so their scale does not matter, and then held
+    within `bound`. The chance of a boundary starts as a function of the distance between a pair's
+    rows.
     """
 
     mean: Tensor
@@ -35,8 +37,11 @@ class GraphNetwork(Module):
     edge_deviation: Tensor
     typical: Tensor
 
-    def __init__(self, channels: int, edge_channels: int, width: int, num_layers: int) -> None:
+    def __init__(
+        self, channels: int, edge_channels: int, width: int, num_layers: int, bound: float = inf
+    ) -> None:
         super().__init__()
+        self.bound = bound
         for prefix, count in (("", channels), ("edge_", edge_channels + len(SMOOTHINGS))):
             self.register_buffer(f"{prefix}mean", torch.zeros(count))
             self.register_buffer(f"{prefix}deviation", torch.ones(count))
@@ -80,6 +85,7 @@ class GraphNetwork(Module):
         def describe(first: Tensor, second: Tensor, *columns: Tensor) -> Tensor:
             u, v = pick(x, first), pick(x, second)
             inputs = (torch.column_stack(columns) - self.edge_mean) / self.edge_deviation
+            inputs = inputs.clamp_(-self.bound, self.bound)
             out = self.edges(torch.cat([u + v, (u - v).abs(), inputs], dim=1))
             prior = inputs[:, -len(SMOOTHINGS) :].mean(1, keepdim=True)
             return torch.cat([(out[:, :1] + prior).sigmoid(), out[:, 1:]], 1)
@@ -90,7 +96,7 @@ class GraphNetwork(Module):
         return replace(graph, x=x, edge_attr=edge_attr, **units)
 
     def _standard(self, x: Tensor) -> Tensor:
-        return (x - self.mean) / self.deviation
+        return ((x - self.mean) / self.deviation).clamp_(-self.bound, self.bound)
 
     def _edge_inputs(self, graph: Graph) -> list[Tensor]:
         assert graph.edge_attr is not None

@@ -31,6 +31,7 @@ from .validation import FEW, hold_out
 
 Self = TypeVar("Self", bound="GraphSegmenter")
 
+_BOUND = 6.0  # deviations. Further out, a stray point would sway the mean of a whole region.
 _LEAST_STEPS = 600
 _STEPS_PER_EXAMPLE = 25
 
@@ -240,7 +241,7 @@ class GraphSegmenter(Estimator):
 
 def new_model(config: Any) -> Model:
     widths = config.channels, config.edge_channels, config.hidden_channels
-    network = GraphNetwork(*widths, config.num_layers)
+    network = GraphNetwork(*widths, config.num_layers, _BOUND if config.neighbors else np.inf)
     return Model(config, network, RegionScorer(NODE_CHANNELS, EDGE_CHANNELS)).float()
 
 

@@ -69,7 +69,7 @@ def test_text_keeps_the_digits_that_its_float_cannot_hold(tmp_path):
     header = ["ply", "format ascii 1.0", "comment Zürich", "element vertex 200"]
     lines = [*header, *(f"property float {axis}" for axis in "xyz"), "end_header"]
     lines += [" ".join(map(str, row)) for row in pos]
-    (tmp_path / "a.ply").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
+    (tmp_path / "a.ply").write_bytes(" \r\n\n".join(lines).encode("utf-8-sig"))
     assert np.array_equal(result(tmp_path / "a.ply")["vertex"]["y"], pos[:, 1])
 
 

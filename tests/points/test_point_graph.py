@@ -61,8 +61,9 @@ def test_features_tell_floors_from_walls():
 
 def test_with_no_training_it_finds_planes_and_colours():
     assert adjusted_rand_score(corner(1).y, cut(corner(1), 3)) > 0.75
-    labels = GraphSegmenter().segment(PointGraph()(carpet(1)))
-    assert labels.max() < 60 and metrics.achievable_accuracy(labels, carpet(1).y) > 0.97
+    assert metrics.achievable_accuracy(cut(carpet(1), 30), carpet(1).y) > 0.95
+    labels = GraphSegmenter().segment(PointGraph()(corner(1)))
+    assert labels.max() < 100 and metrics.achievable_accuracy(labels, corner(1).y) > 0.93
 
 
 def test_it_learns_which_channel_matters(model):

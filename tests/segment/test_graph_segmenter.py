@@ -177,8 +177,9 @@ def test_other_features_than_in_training_are_refused(model):
         GraphSegmenter().segment(graph)
 
 
-def test_the_network_gives_the_same_in_chunks():
-    x, edge_index = random_graph(0, 40_000)[:2]
+def test_the_network_gives_the_same_in_chunks(monkeypatch):
+    monkeypatch.setattr("pyg_merge.segment.graph_network._ROWS", 1)
+    x, edge_index = torch.randn(20_000, 5), path(20_000)
     network, graph = GraphNetwork(5, 0, 8, 2), read_graph(Data(x, edge_index), x.device).graph
     whole = network(graph)
     with torch.no_grad():
