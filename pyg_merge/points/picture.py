@@ -31,7 +31,7 @@ def draw_points(pos: NDArray, labels: NDArray, size: int = 1200) -> NDArray[np.u
     buffer = np.full((row.max() + 11, column.max() + 11), empty)
     np.minimum.at(buffer, (row, column), depth * len(pos) + np.arange(len(pos)))
     gaps = np.unique(row // 16 * size + column // 16).size * 16**2 / (buffer < empty).sum()
-    buffer = minimum_filter(buffer, int(np.clip(1.6 * gaps**0.5, 2, 12)))
+    buffer = minimum_filter(buffer, int(np.clip(2.6 * gaps**0.5, 2, 16)))
     depth, index = np.divmod(buffer, len(pos))
     behind = (depth - minimum_filter(depth, 3)) * max(view[:, 2].max(), size) / _DEPTHS
     shade = 0.45 + 0.55 * np.exp(-behind / 12)

@@ -99,6 +99,16 @@ def test_a_las_cloud_keeps_its_records_and_coordinate_system(tmp_path, suffix, p
     assert np.array_equal(again.segment_1, after.segment) and again.segment.max() == 2
 
 
+def test_a_copc_index_is_dropped(tmp_path):
+    las = laspy.read(save_las(tmp_path / "a.laz", carpet(0, 50)))
+    las.vlrs.insert(0, laspy.VLR("copc", 1, record_data=bytes(160)))
+    las.evlrs = laspy.vlrs.vlrlist.VLRList([laspy.VLR("copc", 1000), laspy.VLR("survey", 7)])
+    las.write(tmp_path / "a.laz")
+    saved = result(tmp_path / "a.laz")
+    assert "copc" not in [record.user_id for record in saved.vlrs]
+    assert [record.user_id for record in saved.evlrs] == ["survey"]
+
+
 def test_writing_leaves_the_open_file_as_it_was(tmp_path):
     file = CloudFile(save_las(tmp_path / "a.las", carpet(0, 50)))
     for labels in (np.arange(50), torch.zeros(50).long()):
