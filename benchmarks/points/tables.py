@@ -26,11 +26,11 @@ from pyg_merge.points import PointGraph
 from .data import read_tables
 
 SHAPE_NEIGHBORS = (15, 30, 60)
-NEIGHBORS = (8, 20)
-ANGLES = (4, 7, 11, 16, 24)  # in degrees
-CURVATURES = (0.01, 0.03, 0.1)
-MIN_SIZES = (50, 200, 600)
-TUNING_STEP = 3  # the baseline is tuned on every third training scan
+NEIGHBORS = (8, 20, 40)
+ANGLES = (7, 14, 24, 40)  # in degrees
+CURVATURES = (0.015, 0.03, 0.06)
+MIN_SIZES = (20, 80, 300)
+TUNING_STEP = 4  # the baseline is tuned on every fourth training scan
 
 
 @numba.njit

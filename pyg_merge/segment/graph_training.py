@@ -22,6 +22,7 @@ from .training import Stage, train
 from .validation import Validation
 
 _BOUNDARY_WEIGHT = 6.0  # they are rare, and average linkage should stop at faint ones
+_SPECKLED = 0.9  # the mean purity of fragments, below which classes are interleaved
 _SHIFT = 0.5  # in standard deviations, added to each feature of a whole training graph
 
 
@@ -88,8 +89,9 @@ def vary(graph: Graph, network: GraphNetwork, mixing: float) -> Graph:
 def purity_loss(model: Model, example: Labelled, size_power: float) -> Tensor:
     """A `merging_loss` for models whose harmless merges come first, and make superpoints.
 
-    It teaches those rounds too. And it adds to a pair's target the impurity of its purer end, since
-    two ends that are mixed alike, as ground and low plants are, lose nothing by merging.
+    It teaches those rounds too. Where classes are interleaved, as ground and low plants are, it
+    adds to a pair's target the impurity of its purer end: ends that are mixed alike lose nothing by
+    merging. Elsewhere a mixed end comes of a wrong merge, which should not invite more.
     """
     (graph, truth), schedule, chances = example, model.config.schedule, list[Tensor]()
     steps = run_rounds(model.rule(chances.append), graph, schedule, len(schedule))[1]
@@ -97,7 +99,10 @@ def purity_loss(model: Model, example: Labelled, size_power: float) -> Tensor:
     for chance, (step, table) in zip(chances, rounds, strict=True):
         nodes = torch.arange(table.num_nodes, device=chance.device).repeat(2, 1)
         together, known = table.agreement(step.pairs, chance.dtype)
-        target = together + 1 - table.agreement(nodes, chance.dtype)[0][step.pairs].amax(0)
+        purity, labelled = table.agreement(nodes, chance.dtype)
+        if not terms:
+            speckled = purity[labelled].mean() < _SPECKLED
+        target = together + speckled * (1 - purity[step.pairs].amax(0))
         smaller = step.size[step.pairs].amin(0) * graph.unit
         terms.append((chance, target.clamp(0, 1), known * smaller**size_power))
     return weighted_cross_entropy(terms)
