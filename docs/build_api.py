@@ -32,7 +32,8 @@ def render() -> str:
     parts = [HEADER]
     for task, names in TASKS.items():
         parts += [f"## {task}\n", *(entry(getattr(pyg_merge, name)) for name in names.split())]
-    for module in (pyg_merge.blockwise, pyg_merge.mesh, pyg_merge.metrics, pyg_merge.datasets):
+    modules = "blockwise", "points", "mesh", "metrics", "datasets"
+    for module in (getattr(pyg_merge, name) for name in modules):
         parts += [f"## {module.__name__}\n", *map(entry, public(module))]
     return "\n".join(parts)
 

@@ -9,9 +9,9 @@ from sklearn.metrics import rand_score
 from torch_geometric.data import Batch, Data
 
 from benchmarks.meshes import Mesh, average_linkage
-from examples.mesh_segmentation import read_mesh, write_mesh
-from pyg_merge.mesh import FaceGraph, MeshSegmenter
+from pyg_merge.mesh import FaceGraph, MeshSegmenter, write_mesh
 from pyg_merge.mesh.patches import patch_graph
+from pyg_merge.segment import graph_segmenter
 from tests.scenes import peanut
 
 
@@ -223,7 +223,7 @@ def test_loose_bits_take_no_patches_from_the_body():
     assert patches.graph.num_nodes == 70
 
 
-def test_training_finds_the_lobes_of_unseen_meshes(device, tmp_path):
+def test_training_finds_the_lobes_of_unseen_meshes(device, tmp_path, monkeypatch):
     torch.manual_seed(0)
     graphs = [graph(pos, face, y=y) for pos, face, y in (peanut(s, 200) for s in range(7))]
     graphs[0].y = torch.stack([graphs[0].y, 9 - graphs[0].y, torch.full_like(graphs[0].y, -1)])
@@ -232,10 +232,14 @@ def test_training_finds_the_lobes_of_unseen_meshes(device, tmp_path):
     def score():
         return np.mean([rand_score(g.y, model(g).cut().cpu()) for g in graphs[4:]])
 
-    assert score() < 0.7
+    with monkeypatch.context() as patch:  # the fixed rule finds lobes too, so leave it behind
+        patch.setattr(graph_segmenter, "descend", lambda _, loss, steps, rate: iter([0] * steps))
+        model.fit(graphs[:4], steps=4, progress=False)
+    idle = score()
+    model = MeshSegmenter(16, 1, num_patches=50).to(device)
     assert len(model.fit(graphs[:4], steps=100, lr=0.02, progress=False)) == 100
     model.threshold = 0.55
-    assert score() > 0.8
+    assert model.model.network.is_measured() and score() > 0.8 > idle
     copy = MeshSegmenter(16, 1, num_patches=50).to(device)
     copy.load_state_dict(model.state_dict())
     model.save(tmp_path / "model")
@@ -256,19 +260,22 @@ def test_the_model_refuses_what_it_cannot_use():
         model.fit([graph(pos, face, y=y - 2)])
 
 
-def test_the_example_saves_each_part_with_its_face_in_map_coordinates(tmp_path):
-    trimesh = pytest.importorskip("trimesh")
+def test_a_saved_mesh_keeps_map_coordinates(tmp_path):
+    trimesh, _ = map(pytest.importorskip, ("trimesh", "plyfile"))
     pos, face = stair()
     pos += [512345.125, 5412345.0625, 0]
-    lines = [f"v {x} {y} {z}" for x, y, z in pos]
-    lines += [f"usemtl m{i % 3}\nf {a} {b} {c}" for i, (a, b, c) in enumerate(face + 1)]
-    (tmp_path / "materials.obj").write_text("\n".join(lines))
-    read = read_mesh(tmp_path / "materials.obj")
-    write_mesh(tmp_path / "parts.ply", read, (read.pos[read.face, 2].mean(0) > 0.5).long())
+    write_mesh(tmp_path / "parts.ply", mesh(pos, face), torch.arange(len(face)))
     saved = trimesh.load_mesh(tmp_path / "parts.ply", process=False)
-    assert sorted(saved.triangles.tolist()) == sorted(pos[face].tolist())
-    parts = saved.metadata["_ply_raw"]["face"]["data"]["part"].ravel()
-    assert np.array_equal(parts, saved.triangles_center[:, 2] > 0.5)
+    assert np.array_equal(saved.triangles, pos[face])
+    segments = saved.metadata["_ply_raw"]["face"]["data"]["segment"].ravel()
+    assert np.array_equal(segments, np.arange(len(face)) + 1)
+
+
+def test_with_no_training_a_ball_is_one_part_and_a_peanut_two():
+    ball = pytest.importorskip("trimesh").creation.icosphere(3)
+    assert MeshSegmenter().segment(graph(ball.vertices, ball.faces)).max() == 0
+    pos, face, y = peanut(0, 500)
+    assert rand_score(y, MeshSegmenter().segment(graph(pos, face), num_segments=2)) > 0.8
 
 
 def test_benchmark_rand_error_matches_scikit_learn():

@@ -8,7 +8,7 @@ import typer
 from . import evaluate, segment, train
 
 app = typer.Typer(
-    help="Segment images with a model that learns from your labels.",
+    help="Segment images, volumes, clouds and meshes, with a model that learns from your labels.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,

@@ -1,20 +1,22 @@
 """`pyg-merge evaluate`."""
 
 import json
+from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Option
 
-from . import options
+from . import options, shapes
 from .grids import GridOptions
 from .options import fatal_errors, file_errors, files_option, load_segmenter
 
 
 def evaluate(
-    labels: options.Labels,
-    images: Annotated[str | None, files_option("Images to segment and score.")] = None,
-    predictions: Annotated[str | None, files_option("Instead, finished label images.")] = None,
+    context: typer.Context,
+    labels: options.Labels = None,
+    images: Annotated[str | None, files_option("Files to segment and score.")] = None,
+    predictions: Annotated[str | None, files_option("Instead, finished results.")] = None,
     model: options.ModelFile = None,
     segments: options.Segments = None,
     threshold: options.Threshold = None,
@@ -28,6 +30,8 @@ def evaluate(
     offsets: options.Offsets = None,
     invert: options.Invert = None,
     boundary_channel: options.BoundaryChannel = None,
+    fields: options.Fields = None,
+    label_field: options.LabelField = None,
     ignore_label: options.IgnoreLabel = None,
     background: Annotated[bool, Option(help="Label 0 is no object, for F1.")] = True,
     iou: Annotated[float, Option(min=0.5, max=0.99, help="Objects match above this.")] = 0.5,
@@ -43,32 +47,43 @@ def evaluate(
         raise typer.BadParameter("give either --images or --boundaries, or else --predictions")
     if predictions and (model or segments or threshold is not None or min_size > 1):
         raise typer.BadParameter("--predictions are scored as they are, with no model or cut")
+    options.check_cut(segments, threshold)
 
     from tqdm import tqdm
 
     from ..image.folders import list_files
-    from .scores import finished_frames, fresh_frames, labelled_parts, score, summary
+    from . import scores
+    from .kinds import shape_files
 
+    sources, cut = images or predictions, (segments, threshold, min_size)
     with fatal_errors():
-        sources = images or predictions
-        cases = inputs.cases(None if sources is None else list_files(sources), labels)
-        cut = segments, threshold, min_size
-        segmenter = (
-            None if predictions else load_segmenter(model, device, full_resolution, *cut[:2])
-        )
+        cases, surfaces = [], shape_files(sources, model, not labels or bool(label_field or fields))
+        if surfaces:
+            known = "labels", "label_field", "ignore_label", "predictions", "iou"
+            options.refuse_for_shapes(context, *known, "segments", "threshold", "min_size")
+            (
+                truth := shapes.Truth(Path(labels) if labels else None, label_field, ignore_label)
+            ).files(surfaces)
+            cutter = shapes.Cutter(model, *cut, fields.split(",") if fields else None, device)
+        elif labels is None:
+            raise typer.BadParameter("give --labels")
+        else:
+            cases = inputs.cases(None if sources is None else list_files(sources), labels)
+            segmenter = None if predictions else load_segmenter(model, device, full_resolution)
     failures: list[object] = []
     rows = []
-    for case in tqdm(cases, "Evaluating", disable=quiet):
+    for source in tqdm(surfaces, "Evaluating", disable=quiet or not surfaces):
+        with file_errors(source, failures):
+            read = shapes.saved_and_true if predictions else cutter.found_and_true
+            rows.append(scores.score_shape(*read(source, truth), iou))
+    for case in tqdm(cases, "Evaluating", disable=quiet or not cases):
         with file_errors(case.lead, failures):
             if segmenter is None:
-                frames = finished_frames(case, axes, background)
+                frames = scores.finished_frames(case, axes, background)
             else:
-                frames = fresh_frames(case, inputs, segmenter, cut)
-            rows += [
-                score(frame, ignore_label, background, iou)
-                for whole in frames
-                for frame in labelled_parts(whole)
-            ]
+                frames = scores.fresh_frames(case, inputs, segmenter, cut)
+            parts = (part for frame in frames for part in scores.labelled_parts(frame))
+            rows += [scores.score(part, ignore_label, background, iou) for part in parts]
     if rows:
-        typer.echo(json.dumps(summary(rows)))
+        typer.echo(json.dumps(scores.summary(rows)))
     raise typer.Exit(1 if failures else 0)

@@ -60,6 +60,8 @@ class GridOptions:
         from ..image.folders import label_files, list_files, partners
 
         others = {"boundaries": self.boundaries, "superpixels": self.superpixels, "mask": self.mask}
+        if images is not None and not images:
+            return []
         if images is None:
             columns = {
                 "boundaries": (images := list_files(others.pop("boundaries") or "", maps=True))

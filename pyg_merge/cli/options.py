@@ -20,7 +20,17 @@ def files_option(description: str) -> typer.models.OptionInfo:
     return Option(metavar="PATH", help=description)
 
 
-Labels = Annotated[str, files_option("A label file, or a folder of them named as the images are.")]
+Labels = Annotated[
+    str | None, files_option("A label file, or a folder of them named as the images are.")
+]
+LabelField = Annotated[
+    str | None,
+    Option(metavar="NAME", help="In a cloud or mesh, the labels' field. Default: label."),
+]
+Fields = Annotated[
+    str | None,
+    Option(metavar="a,b", help="The fields of a cloud to read. Default: colour, intensity."),
+]
 Axes = Annotated[
     str | None,
     Option(metavar="ZYX", help="The image's axes, from T, Z, Y, X and C, if it does not say."),
@@ -70,16 +80,23 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace existing files, 
 Quiet = Annotated[bool, Option("--quiet", help="Show no progress bars.")]
 
 
-def load_segmenter(
-    model: str | None,
-    device: str,
-    full_resolution: bool,
-    segments: int | None,
-    threshold: float | None,
-) -> Segmenter:
+def check_cut(segments: int | None, threshold: float | None) -> None:
     if segments is not None and threshold is not None:
         raise typer.BadParameter("give --segments or --threshold, not both")
 
+
+def refuse_for_shapes(context: typer.Context, *known: str) -> None:
+    """Refuse the options that were typed, but mean nothing for clouds and meshes."""
+    shared = ("images", "out", "model", "fields", "device", "overwrite", "quiet")
+    for option in context.command.params:
+        typed = context.params.get(option.name or "") != option.default
+        if typed and option.name not in (*shared, *known):
+            raise typer.BadParameter(
+                f"{option.opts[0]} is for images and volumes, not clouds or meshes"
+            )
+
+
+def load_segmenter(model: str | None, device: str, full_resolution: bool) -> Segmenter:
     from ..image.segmenter import Segmenter
 
     segmenter = Segmenter.load(model, device=device)

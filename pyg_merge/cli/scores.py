@@ -67,9 +67,9 @@ def labelled_parts(frame: Frame) -> Iterator[Frame]:
         yield frame._replace(valid=None if seen.all() else seen)
     for axis, marks in enumerate(coverage.marks if coverage.chosen else ()):
         for place in np.flatnonzero(marks):
-            truth = ids.take(place, axis + 1), zero.take(place, axis + 1)
-            own = valid if valid is None else valid.take(place, axis)
-            yield Frame(label(found.take(place, axis)), *truth, own)
+            cut: Any = (*[slice(None)] * axis, place)
+            truth = ids[(slice(None), *cut)], zero[(slice(None), *cut)]
+            yield Frame(label(found[cut]), *truth, valid if valid is None else valid[cut])
 
 
 def score(frame: Frame, ignore_label: int | None, background: bool, iou: float) -> Row:
@@ -83,7 +83,17 @@ def score(frame: Frame, ignore_label: int | None, background: bool, iou: float) 
     if label(found == 0, return_num=True)[1] > 1:  # a background, whose pieces are all 0
         truth = np.where(truth >= 0, objects, truth)
     count = len(np.unique(found[found > 0] if background else found))
-    return [*metrics.compare(found, truth), *metrics.split_and_merge(found, truth), count], matches
+    return _region_scores(found, truth, count), matches
+
+
+def score_shape(found: NDArray[Any], truth: NDArray[Any], iou: float) -> Row:
+    """For a cloud or a mesh, whose labels have no background."""
+    scores = _region_scores(found, truth, len(np.unique(found[found > 0])))
+    return scores, metrics.match_objects(found, truth, iou, None)
+
+
+def _region_scores(found: NDArray[Any], truth: NDArray[Any], count: int) -> list[float]:
+    return [*metrics.compare(found, truth), *metrics.split_and_merge(found, truth), count]
 
 
 def summary(rows: list[Row]) -> dict[str, float]:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from . import options
+from . import options, shapes
 from .grids import GridOptions
 from .options import fatal_errors, file_errors, load_segmenter
 
@@ -22,9 +22,11 @@ class Format(str, Enum):
 
 
 def segment(
+    context: typer.Context,
     out: Annotated[Path, Option(file_okay=False, metavar="DIR", help="Where to write results.")],
     images: Annotated[
-        list[str] | None, Argument(help="Images, volumes, or folders of them.", show_default=False)
+        list[str] | None,
+        Argument(help="Images, volumes, clouds, meshes, or folders of them.", show_default=False),
     ] = None,
     model: options.ModelFile = None,
     segments: options.Segments = None,
@@ -39,6 +41,7 @@ def segment(
     offsets: options.Offsets = None,
     invert: options.Invert = None,
     boundary_channel: options.BoundaryChannel = None,
+    fields: options.Fields = None,
     kind: Annotated[
         Format | None,
         Option("--format", help="Default: the input's, or png for a picture with no pixel size."),
@@ -80,7 +83,7 @@ def segment(
     )
     if not images and boundaries is None:
         raise typer.BadParameter("give images, or --boundaries")
-
+    options.check_cut(segments, threshold)
     if workers and scheduler:
         raise typer.BadParameter("give --workers or --scheduler, not both")
     in_blocks = bool(workers or scheduler or block_size or work)
@@ -89,25 +92,38 @@ def segment(
 
     from ..image.folders import Destinations, list_files
     from ..image.sources import Location
+    from .kinds import shape_files
     from .results import Blocks, Wanted, grid_results
 
     failures: list[object] = []
-    sources = []
+    sources, surfaces = [], []
     for name in images or ():
         with file_errors(name, failures):
-            sources += list_files(name)
+            surfaces += (found := shape_files(name, model, fields is not None))
+            sources += [] if found else list_files(name)
     with fatal_errors():
-        segmenter = load_segmenter(
-            model, "cpu" if scheduler else device, full_resolution, segments, threshold
-        )
         cases = inputs.cases(list(dict.fromkeys(sources)) if images else None)
-        files = [file for case in cases for file in case.all_files()]
+        files = [*map(Location, surfaces), *(file for case in cases for file in case.all_files())]
         destinations = Destinations([*files, Location.of(model)] if model else files, overwrite)
+        if sources or not surfaces:
+            segmenter = load_segmenter(model, "cpu" if scheduler else device, full_resolution)
+    if surfaces:
+        options.refuse_for_shapes(context, "segments", "threshold", "min_size", "overlay")
+        names = fields.split(",") if fields else None
+        cutter = shapes.Cutter(model, segments, threshold, min_size, names, device)
+    for source in tqdm(dict.fromkeys(surfaces), "Segmenting", disable=quiet or not surfaces):
+        with file_errors(source, failures):
+            targets = [out / f"{source.stem}{x}" for x in shapes.result_suffixes(source, overlay)]
+            for target in targets:
+                destinations.claim(target, Location(source))
+            destinations.write(
+                dict(zip(targets, cutter.results(source, overlay).values(), strict=True))
+            )
     extras = overlay, table, outlines, graph, save_boundaries
     wanted = Wanted(segments, threshold, min_size, kind and kind.value, *extras)
     with ExitStack() as stack:
         blocks = Blocks(stack, scheduler, workers, (block_size, work, device, overwrite, not quiet))
-        for case in tqdm(cases, "Segmenting", disable=quiet):
+        for case in tqdm(cases, "Segmenting", disable=quiet or not cases):
             with file_errors(case.lead, failures):
                 grid, placement = inputs.open(case, segmenter.config, stored=in_blocks)
                 blockwise = in_blocks or wanted.needs_blocks(grid)

@@ -1,13 +1,13 @@
 """`pyg-merge train`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
 
-from . import options
-from .grids import GridOptions
+from . import options, shapes
+from .grids import Case, GridOptions
 from .options import fatal_errors, files_option
 
 _DECISIONS = {
@@ -17,9 +17,12 @@ _DECISIONS = {
 
 
 def train(
-    labels: options.Labels,
+    context: typer.Context,
     out: Annotated[Path, Option(dir_okay=False, help="The model file to write.")],
-    images: Annotated[str | None, files_option("An image or volume, or a folder of them.")] = None,
+    images: Annotated[
+        str | None, files_option("An image, volume, cloud or mesh, or a folder.")
+    ] = None,
+    labels: options.Labels = None,
     background: Annotated[
         bool | None, Option(help="Whether label 0 is a background. Default: held-out images tell.")
     ] = None,
@@ -32,6 +35,8 @@ def train(
     offsets: options.Offsets = None,
     invert: options.Invert = None,
     boundary_channel: options.BoundaryChannel = None,
+    fields: options.Fields = None,
+    label_field: options.LabelField = None,
     ignore_label: options.IgnoreLabel = None,
     model: Annotated[
         str | None, Option(metavar="FILE", help="A model to start from, such as nuclei.")
@@ -56,44 +61,73 @@ def train(
     if images is None and boundaries is None:
         raise typer.BadParameter("give --images, or --boundaries")
 
-    from tqdm import tqdm
-
-    from ..image.coverage import Coverage
     from ..image.folders import Destinations, list_files
     from ..image.segmenter import Segmenter
     from ..image.sources import Location
+    from .kinds import shape_files
+
+    def guard(files: list[Location]) -> None:
+        destinations = Destinations([*files, Location.of(model)] if model else files, overwrite)
+        destinations.claim(out, files[0])
+        destinations.check_free(out)
 
     with fatal_errors():
+        if surfaces := shape_files(images, model, not labels or bool(label_field or fields)):
+            options.refuse_for_shapes(
+                context, "labels", "label_field", "ignore_label", "steps", "seed"
+            )
+            truth = shapes.Truth(Path(labels) if labels else None, label_field, ignore_label)
+            guard(list(map(Location, [*surfaces, *truth.files(surfaces)])))
+            names = fields.split(",") if fields else None
+            fitted = shapes.train(
+                surfaces,
+                truth,
+                out,
+                model=model,
+                fields=names,
+                steps=steps,
+                seed=seed,
+                device=device,
+                quiet=quiet,
+            )
+            return _report(out, fitted.validation, held_out=True)
+        if labels is None:
+            raise typer.BadParameter("give --labels")
         cases = inputs.cases(None if images is None else list_files(images), labels)
-        files = [file for case in cases for file in case.all_files()]
-        destinations = Destinations([*files, Location.of(model)] if model else files, overwrite)
-        destinations.claim(out, cases[0].lead)
-        destinations.check_free(out)
+        guard([file for case in cases for file in case.all_files()])
         segmenter = Segmenter.load(model, device=device) if model else Segmenter(backbone, device)
-        grids, truths = zip(
-            *(
-                inputs.read(case, segmenter.config)
-                for case in tqdm(cases, "Reading", disable=quiet)
-            ),
-            strict=True,
-        )
-        for case, grid, truth in zip(cases, grids, truths, strict=True):
-            if part := Coverage.of(truth.read()[..., 0]).describe():
-                typer.echo(f"In {case.labels}, {part}.")
-            if case is cases[0]:
-                typer.echo(
-                    f"Reading {case.lead}, {list(grid.lead.data.shape)}, as {grid.lead.axes}."
-                )
+        grids, truths = _read(inputs, cases, segmenter.config, quiet)
         out.parent.mkdir(parents=True, exist_ok=True)
         try:
-            settings = ignore_label, background, steps, seed, False, out, not quiet
-            segmenter._fit(list(grids), list(truths), *settings)
+            segmenter._fit(
+                grids, truths, ignore_label, background, steps, seed, False, out, not quiet
+            )
         finally:
-            if segmenter.validation is not None:
-                threshold, covering, vi, f1 = segmenter.validation
-                scores = f"covering {covering:.3f} and VI {vi:.2f}"
-                scores = scores if f1 is None else f"F1 {f1:.3f}, {scores}"
-                scores = scores if boundaries else f"held-out {scores}"
-                typer.echo(f"Saved {out}: threshold {threshold:.2f}, {scores}")
-                if boundaries is None:
-                    typer.echo(_DECISIONS[segmenter.background])
+            _report(out, segmenter.validation, held_out=boundaries is None)
+            if segmenter.validation is not None and boundaries is None:
+                typer.echo(_DECISIONS[segmenter.background])
+    return None
+
+
+def _read(
+    inputs: GridOptions, cases: list[Case], config: Any, quiet: bool
+) -> tuple[list[Any], list[Any]]:
+    """The grids and their labels. It says how it has understood them."""
+    from tqdm import tqdm
+
+    from ..image.coverage import Coverage
+
+    pairs = [inputs.read(case, config) for case in tqdm(cases, "Reading", disable=quiet)]
+    lead = pairs[0][0].lead
+    typer.echo(f"Read {cases[0].lead}, of shape {list(lead.data.shape)}, as {lead.axes}.")
+    for case, (_, truth) in zip(cases, pairs, strict=True):
+        if part := Coverage.of(truth.read()[..., 0]).describe():
+            typer.echo(f"In {case.labels}, {part}.")
+    return [grid for grid, _ in pairs], [truth for _, truth in pairs]
+
+
+def _report(out: Path, validation: Any, held_out: bool) -> None:
+    if validation is not None:
+        threshold, covering, vi, f1 = validation
+        scores = f"{'' if f1 is None else f'F1 {f1:.3f}, '}covering {covering:.3f} and VI {vi:.2f}"
+        typer.echo(f"Saved {out}: threshold {threshold:.2f}, {'held-out ' * held_out}{scores}")

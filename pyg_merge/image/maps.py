@@ -38,7 +38,7 @@ def one_map(maps: Stack, channel: int | None) -> Stack:
     """For maps with no offsets: the chosen one, or the first if they are a grey saved as RGB."""
     if channel is not None:
         if channel not in range(maps.channels):
-            raise ValueError(f"`boundary_channel` is {channel}, of {maps.channels} maps")
+            raise ValueError(f"`boundaries` has no channel {channel}")
         return replace(maps, channel=channel)
     if maps.channels == 1:
         return maps
@@ -49,7 +49,7 @@ def one_map(maps: Stack, channel: int | None) -> Stack:
             return replace(maps, channel=0)
         if np.ptp(total := values.sum(axis=1)) < 0.02 * total.max():
             raise ValueError(
-                f"the {maps.channels} maps of `boundaries` add up to one, as the chances of classes "
+                f"the {maps.channels} maps of `boundaries` add up to one, as classes "
                 "do: choose that of the boundary with --boundary-channel (`boundary_channel`)"
             )
     return maps
@@ -69,7 +69,7 @@ def checked_offsets(offsets: Any, maps: Stack, order: list[int]) -> Offsets | No
     steps = units if offsets is None else np.asarray(offsets)
     if steps.shape != (count, len(order)) or steps.dtype.kind not in "iu":
         raise ValueError(
-            f"{read}: `offsets` must be {len(order)} whole numbers for each of the {count} maps, "
+            f"{read}: `offsets` must be {len(order)} integers for each of the {count} maps, "
             f"not {offsets}"
         )
     if not all((np.abs(steps) == -unit).all(axis=1).any() for unit in units):

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -60,6 +61,16 @@ def load_model(path: Path, kind: type[Config], build: Callable[[Any], Model]) ->
     except (ValueError, TypeError, RuntimeError) as error:
         raise ValueError(f"cannot load {path}: {error}") from error
     return model.eval()
+
+
+def domain_of(path: Path) -> str | None:
+    """What a model file is for, or None if it is none. Loading it says what is wrong."""
+    with (
+        suppress(OSError, ValueError, safetensors.SafetensorError),
+        safetensors.safe_open(path, "pt") as file,
+    ):
+        return _read_header(file.metadata() or {})[1].get("domain", "image")
+    return None
 
 
 def model_digest(model: Model) -> str:
