@@ -18,6 +18,8 @@ from ..image.grid import Runner
 from .workspace import Workspace
 
 _RETRIES = 2
+# Dask's own setting makes glibc map and fault in every array afresh, which is slow.
+_HEAP = {"MALLOC_TRIM_THRESHOLD_": 2**28, "MALLOC_MMAP_THRESHOLD_": 2**25}
 _WORKER_MEMORY = 2 * 2**30
 
 
@@ -46,7 +48,9 @@ def connect(client: Any, workers: int | None, processes: bool) -> Iterator[Any]:
             import_extra("dask.system", "blockwise").CPU_COUNT,
             distributed.system.MEMORY_LIMIT // _WORKER_MEMORY,
         )
+        heap = {f"distributed.nanny.pre-spawn-environ.{k}": v for k, v in _HEAP.items()}
         with (
+            import_extra("dask", "blockwise").config.set(heap),
             distributed.LocalCluster(
                 n_workers=workers or (max(most, 1) if processes else 1),
                 threads_per_worker=1,

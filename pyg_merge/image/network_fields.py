@@ -40,15 +40,16 @@ def network_fields(network: PixelNetwork, grid: Grid, tile: Box, objects: bool) 
     assert image is not None
     near = widen(inner, _MARGIN, seen)
     see = _image if len(tile) == 2 else partial(_volume, stretch=grid.stretch)
-    edges, nodes, found = see(network, image.to(device), within(near, seen), objects)
+    edges, nodes, found = see(
+        network, image.to(device), within(near, seen), within(inner, seen), objects
+    )
     if found is not None:  # the parts of an object agree on where its centre is
-        for axis, (span, own) in enumerate(zip(near, grid.box, strict=True)):
+        for axis, (span, own) in enumerate(zip(inner, grid.box, strict=True)):
             place = torch.arange(span.start, span.stop, device=device) - own.start * (zoom == 1)
             place = place.view(-1, *[1] * (len(tile) - 1 - axis)) * grid.stretch[axis]
-            nodes[axis] = found[1 + axis] + place / OFFSET_UNIT
+            nodes[axis] = crop(found[1 + axis], within(inner, near)) + place / OFFSET_UNIT
     strength = strength_of(list(edges[:, 0].sigmoid()), grid.stretch)
     logit, place = None if found is None else found[0], (..., *within(inner, near))
-    nodes = nodes[place]
     if zoom > 1:
         starts = (s.start * zoom for s in place[1:])
         place = (..., *(slice(k, k + n) for k, n in zip(starts, shape_of(tile), strict=True)))
@@ -94,9 +95,11 @@ def _run(
     boundary, wide, embedding, found = network(padded, objects)
     if found is not None:
         boundary = 0.5 * boundary + 1.5 * _centre_gap(found[:, 1:]).log()
-    edges = torch.cat([boundary, resize(wide.contiguous(), padded.shape[2:])], dim=1)
-    edges = edges.unflatten(1, (-1, 2)).transpose(1, 2)
-    return edges.flip(1), embedding, found  # the network gives the columns' axis first
+    wide = resize(wide.contiguous(), padded.shape[2:])
+    # The network gives the columns' axis first.
+    planes = [part for k in (1, 0) for part in (boundary[:, k, None], wide[:, k::2])]
+    edges = torch.cat(planes, dim=1).unflatten(1, (2, -1))
+    return edges, embedding, found
 
 
 def _centre_gap(way: Tensor) -> Tensor:
@@ -116,17 +119,22 @@ def _nodes(network: PixelNetwork, embedding: Tensor, images: Tensor, box: Box) -
 
 
 def _image(
-    network: PixelNetwork, image: Tensor, box: Box, objects: bool
+    network: PixelNetwork, image: Tensor, box: Box, inner: Box, objects: bool
 ) -> tuple[Tensor, Tensor, Tensor | None]:
-    """The logits of boundaries, the node features, and those of objects, in a box of an image."""
+    """An image's logits of boundaries and of objects in a box, and node features in an `inner`."""
     lone = F.pad(image, (0, 0, 0, 0, 0, network.slab)) if network.slab else image
     edges, embedding, found = _run(network, lone[None], objects)
-    nodes = _nodes(network, embedding, image[None], box)[0]
+    nodes = _nodes(network, embedding, image[None], inner)[0]
     return crop(edges[0], box), nodes, None if found is None else crop(found[0], box)
 
 
 def _volume(
-    network: PixelNetwork, image: Tensor, box: Box, objects: bool, stretch: tuple[int, ...]
+    network: PixelNetwork,
+    image: Tensor,
+    box: Box,
+    inner: Box,
+    objects: bool,
+    stretch: tuple[int, ...],
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     """The same for a volume, as means over the slices that show them.
 
@@ -167,11 +175,11 @@ def _volume(
                 logit = _unstretch(parts[:, 0], factors, plane)
                 found[0].movedim(normal, 0)[own].add_(logit, alpha=shares[normal] / sum(shares))
             if normal == shares.index(max(shares)):
-                wide = tuple(
-                    slice(s.start * n, s.stop * n, n) for s, n in zip(plane, factors, strict=True)
-                )
+                spans = zip((inner[axis] for axis in axes), factors, strict=True)
+                wide = tuple(slice(s.start * n, s.stop * n, n) for s, n in spans)
                 nodes.append(_nodes(network, embedding, images[:, : len(image)], wide))
-    return edges, torch.cat(nodes).movedim(0, 1 + shares.index(max(shares))), found
+    sharpest = shares.index(max(shares))
+    return edges, torch.cat(nodes)[within(inner, box)[sharpest]].movedim(0, 1 + sharpest), found
 
 
 def _unstretch(maps: Tensor, factors: list[int], box: Box, along: int | None = None) -> Tensor:

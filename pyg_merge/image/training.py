@@ -30,7 +30,7 @@ _REUSE = 8  # how many steps each graph takes part in, on average
 _VOLUME_VIEWS = 32
 _MOST_SLICES = 48
 _RATE, _MAP_RATE = 0.02, 0.03
-_MAP_STEPS = 250
+_MAP_STEPS = (50, 250)  # one for every three fragments, or a few would be learned by heart
 _MERGE_STEPS = {2: 600, 3: 300}  # at most
 _SIZE_POWER = 0.75
 _ABLE = 0.7  # in F1
@@ -85,7 +85,9 @@ def train_on_grids(
     if model.config.boundaries:
         if background:
             raise ValueError("`background` needs the network: with `boundaries`, give a `mask`")
-        warm, stages, merge_steps = True, [], steps or _MAP_STEPS
+        counts = (describe(model, _parts(one)[0].grid).graph.num_nodes for one in training[:20])
+        warm, stages = True, []
+        merge_steps = steps or int(np.clip(sum(counts) // 3, *_MAP_STEPS))
     else:
         if not from_scratch:
             copy_weights(start or load_image_model("default"), model)
