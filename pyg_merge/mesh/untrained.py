@@ -13,6 +13,7 @@ from .descriptors import NEAR_SURROUNDINGS
 
 _CONCAVE = 5.0  # the weight of the mean concave angle, against the change of shape
 _NOISE = 0.1  # a feature that varies less over the mesh is not magnified further
+_SCALE = 1.3  # puts the usual parts at a threshold of 0.5
 _SCHEDULE = np.arange(0.8, 0.1, -0.05).tolist()
 
 
@@ -31,4 +32,4 @@ def _score(graph: Graph) -> Scores:
     u, v = graph.pairs
     apart = (graph.x[u] - graph.x[v]).square().sum(1) + _CONCAVE * graph.edge_attr[:, 0]
     cost = apart * (area[u] * area[v] / (area[u] + area[v])).sqrt() / length.clamp(min=1e-3)
-    return Scores(1 / (1 + cost.sqrt()), True)
+    return Scores(1 / (1 + (_SCALE * cost).sqrt()), True)
