@@ -95,7 +95,8 @@ def purity_loss(model: Model, example: Labelled, size_power: float) -> Tensor:
     """
     (graph, truth), schedule, chances = example, model.config.schedule, list[Tensor]()
     steps = run_rounds(model.rule(chances.append), graph, schedule, len(schedule))[1]
-    terms, rounds = [], replay(steps, truth, RegionTable.merge, RegionTable.restrict)
+    terms: list[tuple[Tensor, Tensor, Tensor]] = []
+    rounds = replay(steps, truth, RegionTable.merge, RegionTable.restrict)
     for chance, (step, table) in zip(chances, rounds, strict=True):
         nodes = torch.arange(table.num_nodes, device=chance.device).repeat(2, 1)
         together, known = table.agreement(step.pairs, chance.dtype)
