@@ -34,6 +34,8 @@ def python_blocks(page):
 def test_code_blocks_run(name, request):
     if name == "torch-geometric-pool.md":
         request.getfixturevalue("tgp")
+    if name == "blocks.md":
+        pytest.importorskip("zarr", minversion="3")
     Path("page.py").write_text("\n".join(python_blocks(PAGES[name])), "utf-8")
     runpy.run_path("page.py", run_name="__main__")
 

@@ -57,7 +57,7 @@ def connect(client: Any, workers: int | None, processes: bool) -> Iterator[Any]:
                 processes=processes or workers is not None,
                 host="127.0.0.1",
                 protocol="tcp://",
-                dashboard_address=None,
+                scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
                 memory_limit=0,  # steps hand nothing to Dask that it could spill
                 silence_logs=logging.CRITICAL,
             ) as cluster,

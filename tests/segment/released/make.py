@@ -50,7 +50,7 @@ def load(name):
 
 
 def score(name, model):
-    seeds = range(10_000, 10_016)
+    seeds = range(10_000, 10_064 if name == "encoder" else 10_016)  # that model is erratic
     if name == "mesh":
         return np.mean([rand_score(g.y, model(g).cut()) for g in map(mesh, seeds)])
     scenes = [scene(name, seed) for seed in seeds]
