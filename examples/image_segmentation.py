@@ -30,8 +30,7 @@ from pyg_merge import (
     to_sparse,
 )
 from pyg_merge.datasets import Rectangles
-from pyg_merge.image.files import read_image
-from pyg_merge.image.overlay import draw_boundaries
+from pyg_merge.image.files import draw_boundaries, read_image
 
 CONVERSIONS = {'linkage="all"': {"linkage": "all"}, "Default": {}}
 

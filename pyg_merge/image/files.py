@@ -11,6 +11,7 @@ from PIL import Image
 
 from .arrays import as_ids, check_size
 from .containers import HDF5_SUFFIXES, encode_hdf5, encode_zarr
+from .overlay import draw_boundaries as draw_boundaries
 from .placement import Placement
 from .sources import Location, open_image, open_labels, reading
 from .stack import Stack, guess_axes
