@@ -13,8 +13,8 @@ import numpy as np
 from tqdm import tqdm
 
 from ..image.boxes import Box
-from ..image.extras import import_extra
 from ..image.grid import Runner
+from ..segment.extras import import_extra
 from .workspace import Workspace
 
 _RETRIES = 2

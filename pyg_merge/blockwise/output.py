@@ -11,12 +11,12 @@ import torch
 
 from ..image.boxes import Box, cells, overlap, shape_of, whole, within
 from ..image.containers import create_ome_zarr
-from ..image.extras import import_extra
 from ..image.grid import Grid
 from ..image.placement import Placement
 from ..image.stack import Stack
 from ..image.tables import Tally
 from ..ops import pick
+from ..segment.extras import import_extra
 from .cluster import DaskRunner
 from .layout import BITS, Layout
 from .tiles import tile_labels

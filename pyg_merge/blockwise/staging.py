@@ -12,12 +12,11 @@ from numpy.typing import NDArray
 
 from ..image.arrays import with_mask
 from ..image.boxes import Box, cells, whole
-from ..image.extras import import_extra
+from ..image.containers import CHUNK
 from ..image.sources import FileArray, Location
 from ..image.stack import Stack
+from ..segment.extras import import_extra
 from .cluster import DaskRunner
-
-_CHUNK = {2: 1024, 3: 128}
 
 
 def as_name(given: Any) -> Any:
@@ -36,7 +35,7 @@ def staged(runner: DaskRunner, name: str, stack: Stack) -> tuple[Stack, str]:
     """
     if isinstance(stack.data, FileArray):
         return stack, _digest_of_files(stack.data.location)
-    zarr, data, side = import_extra("zarr", "blockwise"), stack.data, _CHUNK[len(stack.shape)]
+    zarr, data, side = import_extra("zarr", "blockwise"), stack.data, CHUNK[len(stack.shape)]
     chunks = [
         min(n, side) if a in "ZYX" else n if a == "C" else 1
         for a, n in zip(stack.axes, data.shape, strict=True)

@@ -135,7 +135,11 @@ def as_regions(
 ) -> NDArray[np.int32]:
     """Each annotator's connected regions [annotators, *shape], with -1 where there is no label."""
     ids = as_ids(labels, name)
-    check_labels(ids.shape, shape, name)
+    if shape not in (ids.shape, ids.shape[1:]) or ids.size == 0:
+        raise ValueError(
+            f"{name} must have the image's shape {list(shape)}, or "
+            f"[annotators, {', '.join(map(str, shape))}], not {list(ids.shape)}"
+        )
     ids = ids.reshape(-1, *shape)
     ids[(ids < 0) | (ids == ignore_label)] = UNLABELLED
     # In an image a region may continue through a corner, unless that crosses an unlabelled line.
@@ -145,14 +149,6 @@ def as_regions(
         for own in ids
     ]
     return np.stack(pieces).astype(np.int32) - 1
-
-
-def check_labels(given: tuple[int, ...], shape: tuple[int, ...], name: str) -> None:
-    if shape not in (given, given[1:]) or 0 in given:
-        raise ValueError(
-            f"{name} must have the image's shape {list(shape)}, or "
-            f"[annotators, {', '.join(map(str, shape))}], not {list(given)}"
-        )
 
 
 def on_background(regions: NDArray[np.int32], background: NDArray[np.bool_]) -> NDArray[np.int32]:

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .extras import import_extra
+from ..segment.extras import import_extra
 from .placement import MICRONS, Placement
 
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5")
 
 _UNITS = {"angstrom": "Å", "nanometer": "nm", "micrometer": "µm", "millimeter": "mm", "meter": "m"}
 _UNITS |= {"centimeter": "cm"}
-_CHUNK = {2: 1024, 3: 128}
+CHUNK = {2: 1024, 3: 128}
 
 
 def is_zarr(path: Path) -> bool:
@@ -113,7 +113,7 @@ def create_ome_zarr(
         "multiscales": [{"name": "labels", "axes": described, "datasets": [level]}],
     }
     ome |= {"image-label": {}} if np.dtype(dtype).kind in "iu" else {}
-    side = _CHUNK[2 + (dict(zip(axes, shape, strict=True)).get("Z", 1) > 1)]
+    side = CHUNK[2 + (dict(zip(axes, shape, strict=True)).get("Z", 1) > 1)]
     chunks = [1 if axis == "T" else min(side, n) for axis, n in zip(axes, shape, strict=True)]
     array = zarr.create_array(
         store, name="0", shape=shape, dtype=dtype, chunks=chunks, dimension_names=list(axes.lower())

@@ -15,9 +15,9 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
+from ..segment.extras import import_extra
 from .arrays import as_array
 from .boxes import whole
-from .extras import import_extra
 from .files import encode_labels
 from .placement import Placement
 from .tables import Table, Tally

@@ -51,9 +51,9 @@ def as_grid(
     else:
         if channels is not None and not getattr(config, "chosen_channels", None):
             raise ValueError("`channels` are an image's: choose a map with --boundary-channel")
-        data = _data(boundaries)
+        data = stored_array(boundaries)
         if axes is not None or not isinstance(boundaries, Stack):
-            same = any(_data(x).shape == data.shape for x in others)
+            same = any(stored_array(x).shape == data.shape for x in others)
             boundaries = Stack.of(data, lone_axes(data.shape, axes, offsets, same), "`boundaries`")
         lead = boundaries
     steps = order = [[a for a in lead.axes if a in lead.space].index(a) for a in lead.space]
@@ -81,7 +81,7 @@ def beside(lead: Stack, array: Any, name: str, channels: str = "") -> Stack:
 
     It may have `channels` "first", or "anywhere" that they usually are.
     """
-    data, axes = _data(array), lead.result_axes
+    data, axes = stored_array(array), lead.result_axes
     long = "".join(axis for axis in axes if axis in lead.space or lead.length(axis) > 1)
     readings = [array.axes] if isinstance(array, Stack) else []
     readings += [axes, long, "".join(a for a in axes if a in lead.space), f"C{axes}", f"C{long}"]
@@ -98,7 +98,7 @@ def _fits(stack: Stack, lead: Stack, channels: bool) -> bool:
     return same and (channels or stack.channels == 1)
 
 
-def _data(given: Any) -> Any:
+def stored_array(given: Any) -> Any:
     return given.data if isinstance(given, Stack) else given
 
 
@@ -111,12 +111,12 @@ def _image(
     config: ImageConfig | None,
 ) -> Stack:
     """On the `axes`, or its own, or those that the `others` and the model make likely."""
-    others, shape = [x for x in others if x is not None], _data(image).shape
+    others, shape = [x for x in others if x is not None], stored_array(image).shape
     if axes is None and isinstance(image, Stack):
         if (
             image.axes == "CYX"
             and image.channels > 1
-            and any(_data(x).shape == shape for x in others)
+            and any(stored_array(x).shape == shape for x in others)
         ):
             raise ValueError(
                 f"{name} calls the first axis of {list(shape)} channels, but its labels or "
@@ -131,7 +131,7 @@ def _image(
             space = shape[:2]
         expected = 0 if channels is not None else getattr(config, "channels", None)
         axes = guess_axes(shape, name, space, expected, getattr(config, "dimensions", 2) == 3)
-    return Stack.of(_data(image), axes, name)
+    return Stack.of(stored_array(image), axes, name)
 
 
 def _spacing(spacing: Sequence[float], order: list[int]) -> tuple[float, ...]:

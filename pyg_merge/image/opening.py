@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from .grid import Grid
-from .inputs import as_grid
+from .inputs import as_grid, stored_array
 from .model import ImageConfig
 from .placement import Placement
 from .sources import Location, Source, open_image, open_labels
-from .stack import Stack
 
 ROLES = ("image", "boundaries", "superpixels", "mask")
 
@@ -27,7 +26,7 @@ def open_grid(config: ImageConfig | None, stored: bool, **inputs: Any) -> tuple[
     if (image := sources.get("image")) and image.guess and getattr(config, "dimensions", 2) == 2:
         others = [x.data for role, x in sources.items() if role != "image"]
         if (labels := inputs.get("labels")) is not None:
-            others.append(labels.data if isinstance(labels, Stack) else labels)
+            others.append(stored_array(labels))
         if all(getattr(x, "shape", None) != image.data.shape for x in others):
             sources["image"] = image._replace(axes=image.guess)
     first = next(iter(names.values()), None)

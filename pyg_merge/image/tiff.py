@@ -10,7 +10,7 @@ import tifffile
 from numpy.typing import NDArray
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
-from .extras import import_extra
+from ..segment.extras import import_extra
 
 TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".svs")
 

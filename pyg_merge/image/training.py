@@ -78,7 +78,7 @@ def train_on_grids(
     task competes as it came. If it already finds most objects, it is only tuned gently. On the
     user's boundaries there is no network, and average linkage competes.
     """
-    # A scorer alone is too small to overfit, and a part of a few samples too small to judge it.
+    # A part of a few samples is too small to judge a scorer, so few steps keep it from overfitting.
     split = (lambda sample: (sample, sample)) if model.config.boundaries else Sample.split
     training, held_out = hold_out(samples, split, Sample.has_boundary, rng)
     held_out = [part for sample in held_out for part in _parts(sample)]

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..points.ply import library
+from ..segment.extras import import_extra
 
 Columns = dict[str, Any]
 """For each field, an array of numbers or a list of lists."""
@@ -22,7 +22,7 @@ _SETS = {"o": "object", "g": "group", "usemtl": "material"}
 
 
 def as_ply(vertices: Columns, faces: Columns, comments: Sequence[str] = ()) -> Any:
-    plyfile, elements = library("plyfile", "mesh"), []
+    plyfile, elements = import_extra("plyfile", "mesh"), []
     for name, columns in (("vertex", vertices), ("face", faces)):
         lists = {
             key: "i4" if key == "vertex_indices" else "f8"
@@ -49,7 +49,7 @@ def coordinates(pos: NDArray[Any]) -> Columns:
 
 
 def read_stl(path: Path) -> Any:
-    loaded = library("trimesh.exchange.stl", "mesh").load_stl(io.BytesIO(path.read_bytes()))
+    loaded = import_extra("trimesh.exchange.stl", "mesh").load_stl(io.BytesIO(path.read_bytes()))
     solids = list(loaded["geometry"].values()) if "geometry" in loaded else [loaded]
     if not solids:
         raise ValueError("it has no faces, or is truncated")

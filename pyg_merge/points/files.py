@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 from torch_geometric.data import Data
 
 from ..segment.atomic import write_atomically
+from ..segment.extras import import_extra
 from .ply import (
     SEGMENT,
     as_labels,
     as_segments,
     encode_ply,
     find_field,
-    library,
     read_ply,
     reading,
     renamed,
@@ -128,8 +128,8 @@ class CloudFile:
 
 
 def _read_las(path: Path) -> Any:
-    library("lazrs", "points")
-    with library("laspy", "points").open(path) as reader:
+    import_extra("lazrs", "points")
+    with import_extra("laspy", "points").open(path) as reader:
         stated, las = reader.header.point_count, reader.read()
     if len(las.points) != stated:
         raise ValueError(f"it is truncated: it has {len(las.points)} of {stated} points")
@@ -137,7 +137,7 @@ def _read_las(path: Path) -> Any:
 
 
 def _encode_las(las: Any, segments: NDArray[np.int64], compress: bool) -> bytes:
-    laspy, contents = library("laspy", "points"), io.BytesIO()
+    laspy, contents = import_extra("laspy", "points"), io.BytesIO()
     header = copy.deepcopy(las.header)
     for records in (header.vlrs, header.evlrs or []):  # a COPC index would point to the wrong bytes
         records[:] = [record for record in records if record.user_id != "copc"]

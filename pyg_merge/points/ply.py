@@ -1,6 +1,5 @@
 """PLY files, and what the files of clouds and meshes have in common."""
 
-import importlib
 import io
 import re
 from collections.abc import Iterator, Sequence
@@ -11,17 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..segment.extras import import_extra
+
 SEGMENT = "segment"
 _HEADER = 1 << 20  # bytes
 _ROUNDING = 1e-6  # of a field's range: what float32 may cost a value that was written as text
-
-
-def library(name: str, extra: str) -> Any:
-    """Import a module, or say which extra has it."""
-    try:
-        return importlib.import_module(name)
-    except ImportError as error:
-        raise ValueError(f"this file needs {name}: pip install 'pyg-merge[{extra}]'") from error
 
 
 @contextmanager
@@ -43,7 +36,7 @@ def read_header(path: Path) -> bytes:
 
 def read_ply(path: Path) -> Any:
     """The file as a `plyfile.PlyData`."""
-    plyfile, header = library("plyfile", "points"), read_header(path)
+    plyfile, header = import_extra("plyfile", "points"), read_header(path)
     is_text = re.search(rb"format\s+ascii", header) is not None
     if header.isascii() and not is_text:
         return plyfile.PlyData.read(str(path))
@@ -74,7 +67,7 @@ def _fits(values: NDArray[Any]) -> bool:
 
 def encode_ply(ply: Any, name: str, segments: NDArray[Any]) -> bytes:
     """`ply` in binary, with a `segment` for each row of the element `name`."""
-    plyfile, old = library("plyfile", "points"), ply[name]
+    plyfile, old = import_extra("plyfile", "points"), ply[name]
     names = renamed([p.name for p in old.properties])
     properties = [
         p if p.name == new else plyfile.PlyProperty(new, p.val_dtype)

@@ -7,5 +7,5 @@ from typing import Any
 def import_extra(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
-    except ModuleNotFoundError as error:
+    except ImportError as error:
         raise ValueError(f"this needs {module}: pip install 'pyg-merge[{extra}]'") from error
