@@ -4,6 +4,7 @@ python -m benchmarks.volumes.raw --data Volumes
 """
 
 import argparse
+import time
 from pathlib import Path
 
 import numpy as np
@@ -28,8 +29,11 @@ def main(argv: list[str] | None = None) -> None:
 
     val = medulla(args.data, "val")
     if "medulla" in args.only:
-        found = medulla_model(args.data, args.out / "medulla.safetensors").segment(val.image)
-        print(f"medulla: VI {vi(found, val.labels):.3f}", flush=True)
+        segmenter = medulla_model(args.data, args.out / "medulla.safetensors")
+        print(f"medulla: VI {vi(segmenter.segment(val.image), val.labels):.3f}", flush=True)
+        cube, start = np.resize(val.image, (256, 250, 250)), time.process_time()
+        segmenter.segment(cube)
+        print(f"{(time.process_time() - start) / cube.size * 1e6:.2f} µs a voxel", flush=True)
     if "slices" in args.only:
         training = medulla(args.data, "train")
         labels = training.labels * (np.arange(len(training.labels)) % 20 == 10)[:, None, None]
