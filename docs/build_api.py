@@ -13,29 +13,48 @@ from pyg_merge.segment.estimator import Estimator
 
 HEADER = "# API reference\n\n`make docs` builds this page from the docstrings.\n"
 
-
+# Each task's page in the manual, and its names. A module stands for all its public names.
 TASKS = {
-    "Pooling in a model": """
-        MergePooling MergeInfo SparseState SparseSequential SAGEAggregate contract Coarsen""",
-    "Scorers": "DistanceScorer PairScorer BoundaryScorer ScorerContext",
-    "Learning from labels": "merge_loss task_merge_loss choose_threshold partition_score",
-    "Segmenting": "Segmenter GraphSegmenter Hierarchy",
-    "Training dense, running sparse": """
-        DenseMergeConv DenseSAGEAggregate DenseState MergeSequential to_sparse sparsify
-        equality_loss paper_loss binary_loss region_targets""",
-    "Grids and adjacency": """
-        image_to_graph graph_to_image grid_edge_index grid_pairs grid_adjacency to_adj_t""",
+    "Pool in a model": (
+        "layers.md",
+        """MergePooling MergeInfo SparseState SparseSequential SAGEAggregate merge_loss
+        task_merge_loss DistanceScorer PairScorer BoundaryScorer ScorerContext contract Coarsen
+        to_adj_t""",
+    ),
+    "Train dense, run sparse": (
+        "dense-to-sparse.md",
+        """DenseMergeConv DenseSAGEAggregate DenseState MergeSequential equality_loss to_sparse
+        sparsify choose_threshold partition_score paper_loss binary_loss region_targets""",
+    ),
+    "Segment images and volumes": ("images.md", "Segmenter"),
+    "Segment any graph": ("graphs.md", "GraphSegmenter Hierarchy"),
+    "Segment point clouds": ("points.md", "points"),
+    "Segment meshes": ("meshes.md", "mesh"),
+    "Go beyond memory": ("blocks.md", "blockwise"),
+    "Score a segmentation": ("commands.md#scores", "metrics"),
+    "Make grids and test data": (
+        "dense-to-sparse.md#building-the-dense-model",
+        "image_to_graph graph_to_image grid_edge_index grid_pairs grid_adjacency datasets",
+    ),
 }
 
 
 def render() -> str:
-    parts = [HEADER]
-    for task, names in TASKS.items():
-        parts += [f"## {task}\n", *(entry(getattr(pyg_merge, name)) for name in names.split())]
-    modules = "blockwise", "points", "mesh", "metrics", "datasets"
-    for module in (getattr(pyg_merge, name) for name in modules):
-        parts += [f"## {module.__name__}\n", *map(entry, public(module))]
+    contents = "".join(f"- [{task}](#{anchor(task)})\n" for task in TASKS)
+    parts = [HEADER, contents]
+    for task, (page, names) in TASKS.items():
+        parts.append(f"## {task}\n\n[The manual]({page}) has examples.\n")
+        for member in (getattr(pyg_merge, name) for name in names.split()):
+            if isinstance(member, ModuleType):
+                parts += [f"Import the following from `{member.__name__}`.\n"]
+                parts += map(entry, public(member))
+            else:
+                parts.append(entry(member))
     return "\n".join(parts)
+
+
+def anchor(title: str) -> str:
+    return re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-")
 
 
 def public(module: ModuleType) -> Iterator[object]:
