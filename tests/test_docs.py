@@ -6,11 +6,13 @@ import sys
 from pathlib import Path
 
 import pytest
+import typer
 from PIL import Image
 from skimage.data import astronaut
 
 import pyg_merge
 from docs import build_api
+from pyg_merge.cli import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -49,7 +51,7 @@ def test_links(name):
         assert target.exists()
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
+            assert anchor in map(build_api.anchor, titles)
 
 
 def test_the_api_reference_is_current_and_whole():
@@ -57,6 +59,29 @@ def test_the_api_reference_is_current_and_whole():
     assert reference == build_api.render(), "run `make docs`"
     for name in set(pyg_merge.__all__) - {"blockwise", "datasets", "mesh", "metrics", "points"}:
         assert f"### {name}\n" in reference
+
+
+def test_the_readme_lists_every_page_and_extra():
+    readme = PAGES["README.md"].read_text("utf-8")
+    assert [name for name in PAGES if f"(docs/{name})" not in readme] == ["README.md"]
+    project = (ROOT / "pyproject.toml").read_text("utf-8")
+    table = project.split("[project.optional-dependencies]")[1].split("\n[")[0]
+    extras = re.findall(r"^(\w+) = ", table, re.MULTILINE)
+    assert extras and not [extra for extra in extras if f"`{extra}`" not in readme]
+
+
+def test_the_manual_has_exactly_the_commands_options():
+    options = {
+        option
+        for command in typer.main.get_command(app).commands.values()
+        for parameter in command.params
+        for option in parameter.opts
+        if option.startswith("--")
+    }
+    tasks = "commands", "images", "image-files", "volumes", "blocks", "points", "meshes"
+    pages = (PAGES[f"{task}.md"].read_text("utf-8") for task in tasks)
+    instructions = "".join(re.split(r"^## Results(?! for)", x, flags=re.M)[0] for x in pages)
+    assert set(re.findall(r"--(?:no-)?([a-z][\w-]*)", instructions)) == {x[2:] for x in options}
 
 
 @pytest.mark.parametrize("command", EXAMPLES, ids=" ".join)
