@@ -8,13 +8,16 @@ from .runtime import Array, array, kernel
 from .sorting import accumulate, edge_key, sort
 from .threads import each, in_parallel, offsets, spans
 
+_NEXT = np.uint64(1)
+
 
 def undirected(edge_index: Tensor, num_nodes: int) -> Tensor:
     u, v = array(edge_index)
     parts = spans(len(u), 1)
     upward, disorder, balance = zip(*each(lambda i, j: _survey(u, v, i, j), parts), strict=True)
-    if any(disorder) or (sum(upward) < len(u) and sum(balance) % 2**64):
-        return _sorted_distinct(u, v)
+    mirrored = sum(upward) == len(u) or sum(balance) % 2**64 == 0
+    if any(disorder) or not mirrored:
+        return _sorted_distinct(u, v, mirrored)
     if sum(upward) == len(u):
         return edge_index
     # PyG's usual form, sorted with both directions, needs no sort.
@@ -40,10 +43,9 @@ def overlap(value: Tensor, entries: Tensor, pairs: Tensor, num_nodes: int) -> Te
     return torch.from_numpy(out)
 
 
-def _sorted_distinct(u: Array, v: Array) -> Tensor:
+def _sorted_distinct(u: Array, v: Array, mirrored: bool) -> Tensor:
     keys = np.empty(len(u), np.int64)
-    in_parallel(lambda i, j: _pack(u[i:j], v[i:j], keys[i:j]), len(keys), 1)
-    sort(keys)
+    keys = sort(keys[: _pack(u, v, mirrored, keys)])
     pairs = np.empty((2, _drop_repeats(keys)), np.int64)
     np.right_shift(keys[: pairs.shape[1]], 32, out=pairs[0])
     np.bitwise_and(keys[: pairs.shape[1]], 0xFFFFFFFF, out=pairs[1])
@@ -52,7 +54,7 @@ def _sorted_distinct(u: Array, v: Array) -> Tensor:
 
 @kernel
 def _drop_repeats(keys: Array) -> int:
-    """Move the distinct keys to the front, less the -1 of self loops, and count them."""
+    """Move the distinct keys to the front, and count them."""
     count, before = 0, -1
     for e in range(len(keys)):
         key = keys[e]
@@ -63,9 +65,13 @@ def _drop_repeats(keys: Array) -> int:
 
 
 @kernel
-def _pack(u: Array, v: Array, keys: Array) -> None:
+def _pack(u: Array, v: Array, mirrored: bool, keys: Array) -> int:
+    """List the keys of the edges, less loops and those that `mirrored` says are listed twice."""
+    count = 0
     for e in range(len(u)):
-        keys[e] = edge_key(u[e], v[e])
+        keys[np.uint64(count)] = edge_key(u[e], v[e])
+        count += (u[e] < v[e]) | ((u[e] > v[e]) & (not mirrored))
+    return count
 
 
 @kernel
@@ -116,6 +122,11 @@ def _mirror(u: Array, v: Array, cursor: Array, row: Array, column: Array, source
 @kernel
 def _dot(start: Array, column: Array, value: Array, u: Array, v: Array, out: Array) -> None:
     for e in range(len(u)):
+        i, j = np.uint64(u[e]), np.uint64(v[e])
+        a, b = np.uint64(start[i]), np.uint64(start[j])
+        if (start[i + _NEXT] - start[i] == 1) & (start[j + _NEXT] - start[j] == 1):  # as is usual
+            out[e] = value[a] * value[b] * (column[a] == column[b])
+            continue
         short, long = u[e], v[e]
         if start[short + 1] - start[short] > start[long + 1] - start[long]:
             short, long = long, short

@@ -50,7 +50,7 @@ def ranking(score: Tensor) -> Tensor:
     # Non-negative floats order as their bits do.
     keys, bits = np.empty(score.shape, np.int64), array(score).view(np.int32)
     in_parallel(lambda i, j: _make_keys(bits[i:j], i, keys[i:j]), len(keys), 1)
-    sort(keys)
+    keys = sort(keys, skipped=32)
     keys &= 0xFFFFFFFF
     return torch.from_numpy(keys)
 

@@ -5,13 +5,50 @@ import numpy as np
 from .runtime import Array, kernel
 from .threads import SHARED, each, spans
 
+_DIGIT = 11  # the most bits that a pass of the radix sort takes
 
-def sort(keys: Array) -> None:
-    """Sort in place. NumPy sorts plain integers far faster than anything with a payload."""
-    parts = spans(len(keys), 8, SHARED)
-    for start, stop in parts[:0:-1]:
-        keys[:stop].partition(start)
-    each(lambda i, j: keys[i:j].sort(), parts)
+
+def sort(keys: Array, skipped: int = 0) -> Array:
+    """Non-negative keys, in a stable order of all but their lowest `skipped` bits.
+
+    `keys` is overwritten. NumPy's sort is several times slower, and on AMD's Zen 4 ten times.
+    """
+    parts, other = spans(len(keys), 2, SHARED), np.empty_like(keys)
+    varying = int(np.bitwise_or.reduce(keys) ^ np.bitwise_and.reduce(keys)) if len(keys) else 0
+    bits = min(max(len(keys).bit_length() - 2, 4), _DIGIT)
+    counts = np.empty((len(parts), 1 << bits), np.int64)
+    while rest := varying >> skipped:
+        shift = skipped + (rest & -rest).bit_length() - 1
+        jobs = [(keys[i:j], shift, own) for (i, j), own in zip(parts, counts, strict=True)]
+        each(_count_digits, jobs)
+        _start_digits(counts)
+        each(_move, [(*job, other) for job in jobs])
+        keys, other, skipped = other, keys, shift + bits
+    return keys
+
+
+@kernel
+def _count_digits(keys: Array, shift: int, counts: Array) -> None:
+    counts[:] = 0
+    for key in keys:
+        counts[np.uint64(key >> shift & len(counts) - 1)] += 1
+
+
+@kernel
+def _start_digits(counts: Array) -> None:
+    """Turn each part's count of each digit into the place where those keys go."""
+    running = 0
+    for digit in range(counts.shape[1]):
+        for part in range(len(counts)):
+            counts[part, digit], running = running, running + counts[part, digit]
+
+
+@kernel
+def _move(keys: Array, shift: int, cursor: Array, out: Array) -> None:
+    for key in keys:
+        digit = np.uint64(key >> shift & len(cursor) - 1)
+        out[np.uint64(cursor[digit])] = key
+        cursor[digit] += 1
 
 
 @kernel
