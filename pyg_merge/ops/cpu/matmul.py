@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .runtime import Array, kernel
+from .runtime import Array, aligned, kernel
 from .simd import LANES, fma, if_greater, load, padded, splat, store
 
 NO_FLOOR = np.float32(-np.inf)
@@ -10,10 +10,7 @@ NO_FLOOR = np.float32(-np.inf)
 
 def zeros(rows: int, columns: int) -> Array:
     """A float32 matrix padded to whole vectors, with rows that start on cache lines."""
-    columns = padded(columns)
-    memory = np.zeros(rows * columns + 16, np.float32)
-    skip = -memory.ctypes.data % 64 // 4
-    return memory[skip : skip + rows * columns].reshape(rows, columns)
+    return aligned(rows, padded(columns), np.zeros)
 
 
 def pack(weight: Array, bias: Array | float = 0.0) -> Array:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .runtime import Array, array, kernel
-from .simd import SQUARE, transpose_square
+from .simd import HALF, transpose_square
 from .threads import each, in_parallel, offsets, spans
 
 
@@ -66,14 +66,14 @@ def _by_graph(
 def transpose(matrix: Array, out: Array) -> None:
     """Copy the transpose of a square matrix of 32-bit values."""
     n = len(matrix)
-    if n < SQUARE:
+    if n < HALF:
         for i in range(n):
             for j in range(n):
                 out[j, i] = matrix[i, j]
         return
-    for i in range(0, n, SQUARE):
-        for j in range(0, n, SQUARE):  # the last squares overlap those before them
-            transpose_square(matrix, min(j, n - SQUARE), min(i, n - SQUARE), out)
+    for i in range(0, n, HALF):
+        for j in range(0, n, HALF):  # the last squares overlap those before them
+            transpose_square(matrix, min(j, n - HALF), min(i, n - HALF), out)
 
 
 @kernel

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .runtime import Array, array, kernel
+from .runtime import Array, aligned, array, kernel
 from .simd import LANES, add_wide, load_some, narrow, prefetch, store_some, wide_zeros
 from .sorting import accumulate
 from .threads import each, in_parallel, value_spans
@@ -16,7 +16,7 @@ def segment_mean(x: Tensor, group: Tensor, weight: Tensor, count: int) -> tuple[
     rows, groups, weights = array(x), array(group), array(weight)
     if x.size(1) == 1:
         return _scalar_means(rows[:, 0], groups, weights, count)
-    mean, total = np.empty((count, x.size(1)), np.float32), np.empty(count, np.int64)
+    mean, total = aligned(count, x.size(1)), np.empty(count, np.int64)
 
     def job(low: int, high: int) -> None:
         start, members = _members(groups, low, high)
@@ -27,7 +27,7 @@ def segment_mean(x: Tensor, group: Tensor, weight: Tensor, count: int) -> tuple[
 
 
 def segment_mean_backward(grad: Tensor, group: Tensor, weight: Tensor, total: Tensor) -> Tensor:
-    out = np.empty((group.size(0), grad.size(1)), np.float32)
+    out = aligned(group.size(0), grad.size(1))
     per_group, per_row = (array(grad), array(total)), (array(group), array(weight), out)
     cost = 1 + out.shape[1] / 4
     in_parallel(lambda i, j: _share(*per_group, *(a[i:j] for a in per_row)), len(out), cost)
@@ -57,7 +57,7 @@ def _scalar_means(x: Array, group: Array, weight: Array, count: int) -> tuple[Te
 def _over_neighbors(x: Tensor, pairs: Tensor, before: Array, after: Array) -> tuple[Tensor, Tensor]:
     """Sums weighted by `before` and scaled by `after`, or else averaged; and the total weights."""
     rows, (u, v) = array(x), array(pairs)
-    out, total = np.empty(x.shape, np.float32), np.empty(len(rows), np.int64)
+    out, total = aligned(*x.shape), np.empty(len(rows), np.int64)
 
     def job(low: int, high: int) -> None:
         first, last = np.searchsorted(u, (low, high))

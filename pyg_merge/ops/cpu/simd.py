@@ -6,7 +6,7 @@ whatever registers the processor has.
 """
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -17,23 +17,24 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 # It follows Numba's target, not the host, because the target is what keys Numba's cache.
 _FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 LANES = 32 if "+avx512f" in _FEATURES else 16
-SQUARE = LANES // 2
+HALF = LANES // 2
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_HALF = ir.VectorType(ir.FloatType(), HALF)
 _DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
+_ALIGN = ir.IntType(32)(4)
 
 
 class VectorType(types.Type):
-    pass
+    def __init__(self, name: str, lowered: Any) -> None:
+        super().__init__(f"pyg_merge_{name}")
+        self.lowered = lowered
 
 
-Vector, Wide = VectorType("pyg_merge_float32"), VectorType("pyg_merge_float64")
-register_model(VectorType)(
-    lambda manager, kind: models.PrimitiveModel(
-        manager, kind, _FLOATS if kind == Vector else _DOUBLES
-    )
-)
+Vector, Wide = VectorType("float32", _FLOATS), VectorType("float64", _DOUBLES)
+Half = VectorType("half", _HALF)
+register_model(VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.lowered))
 
 
 def padded(count: int) -> int:
@@ -41,22 +42,28 @@ def padded(count: int) -> int:
     return -(-count // LANES) * LANES
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _address(context: Any, builder: Any, signature: Any, args: Any, to: Any = _FLOATS) -> Any:
     kind = signature.args[0]
     matrix = context.make_array(kind)(context, builder, args[0])
     item = cgutils.get_item_pointer(context, builder, kind, matrix, args[1:3])
-    return builder.bitcast(item, _FLOATS.as_pointer())
+    return builder.bitcast(item, to.as_pointer())
 
 
 def _call(builder: Any, name: str, *args: Any) -> Any:
-    kind = ir.FunctionType(_FLOATS, [_FLOATS] * len(args))
-    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f32")
-    return builder.call(function, args)
+    vector = args[0].type
+    kind = ir.FunctionType(vector, [vector] * len(args))
+    name = f"llvm.{name}.v{vector.count}{vector.element.intrinsic_name}"
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
 
-def _shuffle(builder: Any, vector: Any, lanes: list[int]) -> Any:
-    mask = ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), lanes)
-    return builder.shuffle_vector(vector, vector, mask)
+def _shuffle(builder: Any, vector: Any, lanes: Sequence[int], other: Any = None) -> Any:
+    mask = ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), list(lanes))
+    return builder.shuffle_vector(vector, vector if other is None else other, mask)
+
+
+def _add_twos(builder: Any, a: Any, b: Any, count: int) -> Any:
+    """Add up neighbours among the first `count` lanes of a and then b."""
+    return builder.fadd(*(_shuffle(builder, a, range(k, count, 2), b) for k in (0, 1)))
 
 
 def _splat(builder: Any, value: Any) -> Any:
@@ -64,12 +71,20 @@ def _splat(builder: Any, value: Any) -> Any:
     return _shuffle(builder, builder.insert_element(empty, value, ir.IntType(32)(0)), [0] * LANES)
 
 
-def _within_row(context: Any, builder: Any, signature: Any, args: Any) -> tuple[Any, ...]:
-    """The address, alignment and mask for LLVM's masked loads and stores."""
+def _in_row(context: Any, builder: Any, signature: Any, args: Any) -> Iterator[tuple[Any, Any]]:
+    """Two branches, with an address and a mask: None for a whole vector, and then a row's end.
+
+    Masked access is slower, and a load has to wait for a masked store.
+    """
     shape = context.make_array(signature.args[0])(context, builder, args[0]).shape
     left = builder.trunc(builder.sub(builder.extract_value(shape, 1), args[2]), ir.IntType(32))
-    mask = builder.icmp_signed("<", _INTEGERS(list(range(LANES))), _splat(builder, left))
-    return _address(context, builder, signature, args), ir.IntType(32)(4), mask
+    address = _address(context, builder, signature, args)
+    with builder.if_else(builder.icmp_signed(">=", left, left.type(LANES))) as (whole, part):
+        with whole:
+            yield address, None
+        with part:
+            lanes = _INTEGERS(list(range(LANES)))
+            yield address, builder.icmp_signed("<", lanes, _splat(builder, left))
 
 
 def _masked(builder: Any, name: str, result: Any, *args: Any) -> Any:
@@ -90,12 +105,12 @@ def load(typing: Any, matrix: Any, row: Any, column: Any) -> Any:
 
 @intrinsic
 def store(typing: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Any:
-    """matrix[row, column : column + LANES] = vector"""
+    """Put a vector or a half at matrix[row, column]."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[3], _address(context, builder, signature, args), align=4)
+        builder.store(args[3], _address(context, builder, signature, args, args[3].type), align=4)
 
-    return types.void(matrix, types.intp, types.intp, Vector), emit
+    return types.void(matrix, types.intp, types.intp, vector), emit
 
 
 @intrinsic
@@ -103,8 +118,14 @@ def load_some(typing: Any, matrix: Any, row: Any, column: Any) -> Any:
     """`load`, with zeros past the end of the row."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        place = _within_row(context, builder, signature, args)
-        return _masked(builder, "load", _FLOATS, *place, _FLOATS(None))
+        slot = cgutils.alloca_once(builder, _FLOATS)
+        for address, mask in _in_row(context, builder, signature, args):
+            if mask is None:
+                vector = builder.load(address, align=4)
+            else:
+                vector = _masked(builder, "load", _FLOATS, address, _ALIGN, mask, _FLOATS(None))
+            builder.store(vector, slot)
+        return builder.load(slot)
 
     return Vector(matrix, types.intp, types.intp), emit
 
@@ -114,31 +135,34 @@ def store_some(typing: Any, matrix: Any, row: Any, column: Any, vector: Any) -> 
     """`store`, up to the end of the row."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        place = _within_row(context, builder, signature, args)
-        _masked(builder, "store", ir.VoidType(), args[3], *place)
+        for address, mask in _in_row(context, builder, signature, args):
+            if mask is None:
+                builder.store(args[3], address, align=4)
+            else:
+                _masked(builder, "store", ir.VoidType(), args[3], address, _ALIGN, mask)
 
     return types.void(matrix, types.intp, types.intp, Vector), emit
 
 
 @intrinsic
 def transpose_square(typing: Any, matrix: Any, row: Any, column: Any, out: Any) -> Any:
-    """Copy the SQUARE×SQUARE 32-bit values from matrix[row, column] to their mirrored places."""
+    """Copy the HALF×HALF 32-bit values from matrix[row, column] to their mirrored places."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         def places(which: int, row: Any, column: Any) -> Iterator[Any]:
-            kind, line = signature.args[which], ir.VectorType(ir.FloatType(), SQUARE)
+            kind, line = signature.args[which], ir.VectorType(ir.FloatType(), HALF)
             array = context.make_array(kind)(context, builder, args[which])
-            for k in range(SQUARE):
+            for k in range(HALF):
                 index = builder.add(row, row.type(k)), column
                 item = cgutils.get_item_pointer(context, builder, kind, array, index)
                 yield builder.bitcast(item, line.as_pointer())
 
-        lines, half = [builder.load(p, align=4) for p in places(0, *args[1:3])], SQUARE // 2
-        zipped = [ir.IntType(32)(k // 2 + k % 2 * SQUARE) for k in range(2 * SQUARE)]
-        masks = zipped[:SQUARE], zipped[SQUARE:]
-        for _ in range(half.bit_length()):  # log₂ SQUARE perfect shuffles make a transpose
+        lines, half = [builder.load(p, align=4) for p in places(0, *args[1:3])], HALF // 2
+        zipped = [ir.IntType(32)(k // 2 + k % 2 * HALF) for k in range(2 * HALF)]
+        masks = zipped[:HALF], zipped[HALF:]
+        for _ in range(half.bit_length()):  # log₂ HALF perfect shuffles make a transpose
             lines = [
-                builder.shuffle_vector(a, b, ir.VectorType(ir.IntType(32), SQUARE)(mask))
+                builder.shuffle_vector(a, b, ir.VectorType(ir.IntType(32), HALF)(mask))
                 for a, b in zip(lines[:half], lines[half:], strict=True)
                 for mask in masks
             ]
@@ -150,7 +174,7 @@ def transpose_square(typing: Any, matrix: Any, row: Any, column: Any, out: Any) 
 
 @intrinsic
 def prefetch(typing: Any, matrix: Any, row: Any) -> Any:
-    """Start to fetch the first 128 bytes of a row."""
+    """Start to fetch the first 128 bytes of a row. One outside the matrix does no harm."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         for column in (0, 16):
@@ -174,8 +198,8 @@ def add_wide(typing: Any, vector: Any, factor: Any, sums: Any) -> Any:
     """vector·factor + sums, in float64."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        term = builder.fmul(builder.fpext(args[0], _DOUBLES), _splat(builder, args[1]))
-        return builder.fadd(term, args[2])
+        wide = builder.fpext(args[0], _DOUBLES)
+        return _call(builder, "fmuladd", wide, _splat(builder, args[1]), args[2])
 
     return Wide(Vector, types.float64, Wide), emit
 
@@ -201,9 +225,34 @@ def splat(typing: Any, value: Any) -> Any:
 
 
 @intrinsic
+def splat_two(typing: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """matrix[row, column : column + 2], in every two lanes."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        two = builder.load(_address(context, builder, signature, args, ir.DoubleType()), align=4)
+        return builder.bitcast(_shuffle(builder, _splat(builder, two), range(HALF)), _FLOATS)
+
+    return Vector(matrix, types.intp, types.intp), emit
+
+
+@intrinsic
+def add_twos(typing: Any, vector: Any) -> Any:
+    """The sum of every two lanes."""
+    return Half(vector), lambda _, builder, __, args: _add_twos(builder, args[0], None, LANES)
+
+
+@intrinsic
+def add_halves(typing: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.fadd(*(_shuffle(builder, args[0], range(k, k + HALF)) for k in (0, HALF)))
+
+    return Half(vector), emit
+
+
+@intrinsic
 def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
     """a·b + c"""
-    return Vector(a, b, c), lambda _, builder, __, args: _call(builder, "fmuladd", *args)
+    return a(a, b, c), lambda _, builder, __, args: _call(builder, "fmuladd", *args)
 
 
 @intrinsic
@@ -228,6 +277,21 @@ def total(typing: Any, vector: Any) -> Any:
         return builder.extract_element(rest, ir.IntType(32)(0))
 
     return types.float32(vector), emit
+
+
+@intrinsic
+def store_totals(typing: Any, matrix: Any, row: Any, column: Any, vectors: Any) -> Any:
+    """Store the sum of the lanes of each of four halves, from matrix[row, column] on."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        a, b, c, d = cgutils.unpack_tuple(builder, args[3])
+        sums = _add_twos(builder, a, b, LANES), _add_twos(builder, c, d, LANES)
+        out = _add_twos(builder, *sums, LANES)
+        while out.type.count > 4:
+            out = _add_twos(builder, out, None, out.type.count)
+        builder.store(out, _address(context, builder, signature, args, out.type), align=4)
+
+    return types.void(matrix, types.intp, types.intp, vectors), emit
 
 
 @intrinsic
@@ -262,12 +326,13 @@ def sigmoid(typing: Any, vector: Any) -> Any:
 def _define(symbol: Callable[..., Any], instruction: str) -> None:
     @type_callable(symbol)
     def _type(context: Any) -> Any:
-        return lambda a, b: Vector if a == b == Vector else None
+        return lambda a, b: a if a == b and isinstance(a, VectorType) else None
 
-    @lower_builtin(symbol, Vector, Vector)
+    @lower_builtin(symbol, VectorType, VectorType)
     def _emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return getattr(builder, instruction)(*args)
 
 
 _define(operator.add, "fadd")
+_define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
