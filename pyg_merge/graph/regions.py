@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from .. import ops
 from ..ops import flatnonzero, pick
-from .checks import MAX_COUNT
+from .checks import MAX_COUNT, extremes, is_recorded
 from .partition import Partition, first_members
 from .weights import Weights
 
@@ -21,8 +22,12 @@ def split_regions(y: Tensor, pairs: Tensor) -> Tensor:
     Pieces that unlabelled nodes connect could still merge, so they stay one region.
     """
     y = y.clamp(min=-1)
-    yu, yv = pick(y, pairs[0]), pick(y, pairs[1])
+    lowest, highest = extremes(y) if len(y) and not is_recorded(y) else (-1, math.inf)
+    narrow = y.int() if highest < 2**31 else y  # for half the memory traffic
+    yu, yv = pick(narrow, pairs[0]), pick(narrow, pairs[1])
     region = Partition.connected(pairs, len(y), yu == yv).cluster
+    if lowest >= 0:
+        return region
     half_known = pairs[:, flatnonzero((yu < 0) != (yv < 0))]
     if half_known.size(1) > 0:
         known, unknown = torch.where(y[half_known[0]] >= 0, half_known, half_known.flip(0))
@@ -67,9 +72,10 @@ class RegionTable:
                 f"labels from {num_annotators} annotators on {num_nodes} nodes are too many: "
                 f"with the nodes themselves, they may be {MAX_COUNT}"
             )
-        node, annotator = (regions.T >= 0).nonzero().T
-        each = regions.amax(1).long() + 1 if num_nodes else node.new_zeros(num_annotators)
-        region = regions[annotator, node] + (each.cumsum(0) - each)[annotator]
+        each = regions.amax(1).long() + 1 if num_nodes else counts.new_zeros(num_annotators)
+        place = flatnonzero((regions.T >= 0).flatten())
+        region = pick((regions.T + (each.cumsum(0) - each)).flatten(), place)
+        node = place if num_annotators == 1 else place // num_annotators
         entries, count = torch.stack([node, region]), pick(counts, node)
         return cls(entries, count, torch.repeat_interleave(each), num_nodes, num_annotators)
 
@@ -116,13 +122,15 @@ class RegionTable:
 
         The chance is the mean over the annotators who labelled something at both ends.
         """
-        cell = self.entries[0] * self.num_annotators + pick(self.annotator, self.entries[1])
+        cell = self.entries[0]
+        if self.num_annotators > 1:
+            cell = cell * self.num_annotators + pick(self.annotator, self.entries[1])
         labelled = cell.new_zeros(self.num_nodes * self.num_annotators)
         labelled.index_add_(0, cell, self.count)
         share = self.count.to(dtype) / pick(labelled, cell)
         chance = ops.overlap(share, self.entries, pairs, self.num_nodes)
         seen = (labelled > 0).view(self.num_nodes, self.num_annotators)
         if seen.all():
-            return chance / self.num_annotators, seen.new_ones(len(chance))
+            return chance.div_(self.num_annotators), seen.new_ones(len(chance))
         voters = (pick(seen, pairs[0]) & pick(seen, pairs[1])).sum(1)
         return chance / voters.clamp(min=1), voters > 0

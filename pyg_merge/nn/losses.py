@@ -102,6 +102,7 @@ def supervised_layers(info: MergeInfo) -> list[Record]:
 
 def weighted_cross_entropy(terms: list[tuple[Tensor, Tensor, Tensor]]) -> Tensor:
     """One weighted mean over rounds of (score, target, weight), or 0 if nothing has weight."""
-    score, target, weight = (torch.cat(parts) for parts in zip(*terms, strict=True))
-    loss = torch.lerp((1 - score + ops.EPSILON).log(), (score + ops.EPSILON).log(), target)
-    return -(loss * weight).sum() / weight.sum().clamp(min=torch.finfo(weight.dtype).tiny)
+    score, *rest = (torch.cat(parts) for parts in zip(*terms, strict=True))
+    target, weight = (values.to(score.dtype) for values in rest)
+    total = weight.sum().clamp(min=torch.finfo(weight.dtype).tiny)
+    return ops.cross_entropy(score, target, weight) / total

@@ -12,7 +12,7 @@ from . import forks as forks
 from .dense import closure, max_times
 from .dispatch import primitive
 from .distances import distance_scores, euclidean
-from .entropy import region_entropy
+from .entropy import cross_entropy, region_entropy
 from .linear import linear_relu, row_mean
 from .matrices import dense_pairs, raise_equality, symmetrize
 from .means import neighbor_mean, segment_mean
@@ -46,6 +46,7 @@ __all__ = [
     "chunks",
     "closure",
     "components",
+    "cross_entropy",
     "dendrogram",
     "dense_pairs",
     "directed",

@@ -7,7 +7,7 @@ from .closure import closure, closure_backward
 from .contacts import grid_contacts
 from .distances import distance_gradients, distance_scores
 from .edges import directed, overlap, undirected
-from .entropy import region_entropy, region_entropy_backward
+from .entropy import cross_entropy, cross_entropy_backward, region_entropy, region_entropy_backward
 from .forests import components, dendrogram, spanning_forest
 from .matrices import (
     dense_pairs,
@@ -29,6 +29,8 @@ __all__ = [
     "closure",
     "closure_backward",
     "components",
+    "cross_entropy",
+    "cross_entropy_backward",
     "dendrogram",
     "dense_pairs",
     "directed",

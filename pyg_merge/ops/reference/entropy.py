@@ -7,6 +7,18 @@ EPSILON = 1e-7
 """Added to every likelihood. It keeps the gradient finite where a score has rounded to 0 or 1."""
 
 
+def cross_entropy(score: Tensor, target: Tensor, weight: Tensor) -> Tensor:
+    """The weighted sum of the cross-entropies between two vectors of chances."""
+    return -(
+        torch.lerp((1 - score + EPSILON).log(), (score + EPSILON).log(), target) * weight
+    ).sum()
+
+
+def cross_entropy_backward(score: Tensor, target: Tensor, weight: Tensor, grad: Tensor) -> Tensor:
+    """The gradient of `cross_entropy` for `score`."""
+    return ((1 - target) / (1 - score + EPSILON) - target / (score + EPSILON)) * (weight * grad)
+
+
 def region_entropy(eq: Tensor, region: Tensor) -> Tensor:
     """The cross-entropy between `eq` [B, N, N] and "same `region`" [B, N], which is int32.
 
