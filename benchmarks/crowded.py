@@ -7,7 +7,6 @@ seeds train on rectangles, and odd ones on Voronoi cells.
 """
 
 import argparse
-import functools
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -16,24 +15,19 @@ from scipy.spatial import KDTree
 from torch import Tensor, nn
 from torch_geometric.data import Batch, Data
 
+from benchmarks.small_images import WIDTH, train
 from pyg_merge import (
     DenseMergeConv,
     DistanceScorer,
     MergePooling,
-    MergeSequential,
     PairScorer,
-    SparseSequential,
-    equality_loss,
     grid_pairs,
-    merge_loss,
     partition_score,
-    to_sparse,
 )
 from pyg_merge.datasets import Rectangles, Voronoi
 from pyg_merge.graph.regions import split_regions
 from pyg_merge.metrics import compare
 
-WIDTH, BATCH = 32, 32
 MERGES: dict[str, Callable[[], nn.Module]] = {
     "Sparse": lambda: MergePooling(WIDTH, rounds=None),
     "Sparse, PairScorer": lambda: MergePooling(WIDTH, rounds=None, scorer=PairScorer(WIDTH)),
@@ -42,31 +36,6 @@ MERGES: dict[str, Callable[[], nn.Module]] = {
 }
 NOISES = {1.0: (1.0, 1.25, 1.5, 2.0), 2.0: (2.0,)}
 """The σ of training, and those of its tests."""
-
-
-@functools.cache
-def _small_images(kind: type[Rectangles | Voronoi], noise: float) -> tuple[Tensor, Tensor, Tensor]:
-    return kind(2048, noise=noise).dense()
-
-
-def train(merge: Callable[[], nn.Module], seed: int, steps: int, noise: float = 1.0) -> nn.Module:
-    """The sparse model, in `eval()`."""
-    x, adj, y = _small_images((Rectangles, Voronoi)[seed % 2], noise)
-    torch.manual_seed(seed)
-    layers = nn.Linear(32, WIDTH), nn.ReLU(), nn.BatchNorm1d(WIDTH), merge()
-    dense = isinstance(layers[-1], DenseMergeConv)
-    model = (MergeSequential if dense else SparseSequential)(*layers)
-    pairs = torch.cat([grid_pairs((8, 8)) + 64 * image for image in range(BATCH)], dim=1)
-    optimizer = torch.optim.Adam(model.parameters(), 5e-3, fused=True)
-    for pick in torch.randint(len(x), (steps, BATCH)):
-        if dense:
-            loss = equality_loss(model(x[pick], adj).eq, y[pick], adj)
-        else:
-            loss = merge_loss(model(x[pick].flatten(0, 1), pairs).info, y[pick].flatten())
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-    return (to_sparse(model) if dense else model).eval()
 
 
 def cells(points: np.ndarray, pairs: Tensor, count: int, seed: int) -> Data:

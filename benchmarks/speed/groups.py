@@ -4,6 +4,7 @@ import argparse
 import functools
 import json
 import os
+import re
 
 import torch
 
@@ -13,8 +14,8 @@ from benchmarks.speed.measure import measure, thread_gain
 GROUPS = {
     group.__name__: group
     for group in (
+        sparse_cases.graphs,
         sparse_cases.grid,
-        sparse_cases.other_graphs,
         sparse_cases.tiny_graphs,
         dense_cases.training,
         dense_cases.products,
@@ -35,9 +36,8 @@ def run(args: argparse.Namespace, threads: int) -> Results:
     for group in (name for name in args.groups if name in GROUPS):
         torch.manual_seed(0)
         for case in GROUPS[group](args):
-            peers = (
-                {} if args.no_peers else {k: measure_peer(work) for k, work in case.peers.items()}
-            )
+            wanted = (name for name in case.peers if re.search(args.peers, name))
+            peers = {name: measure_peer(case.peers[name]) for name in wanted}
             results[case.name] = {"ours": measure(case.ours), **peers}
             if threads > 1 and case.in_process:
                 results[case.name]["ours"]["gain"] = thread_gain(case.ours)

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.utils import to_undirected
 
-from benchmarks import crowded
+from benchmarks.small_images import WIDTH, train
 from pyg_merge import MergePooling, SparseSequential, grid_edge_index
 from pyg_merge.datasets import Rectangles
 
@@ -18,7 +18,7 @@ from pyg_merge.datasets import Rectangles
 @functools.cache
 @torch.enable_grad()
 def _trained() -> SparseSequential:
-    return crowded.train(crowded.MERGES["Sparse"], seed=0, steps=600)
+    return train(lambda: MergePooling(WIDTH, rounds=None), seed=0, steps=600)
 
 
 def trained_pool() -> MergePooling:
@@ -64,6 +64,19 @@ def power_law(count: int, degree: int = 3) -> Data:
     home = torch.randint(50, u.shape)
     away = torch.where(torch.rand(u.shape) < 0.9, home, torch.randint(50, u.shape))
     return _with_regions(to_undirected(torch.stack([u + home, v + away])), torch.arange(count) % 50)
+
+
+def graph(kind: str, side: int) -> Data:
+    """The same in every process. A grid has `side`² nodes, and the others a quarter as many."""
+    count, _ = side**2 // 4, _trained()
+    torch.manual_seed(0)
+    return {
+        "grid": lambda: grid(side),
+        "shuffled grid": lambda: shuffled(grid(side // 2)),
+        "3-D volume": lambda: volume(round(count ** (1 / 3))),
+        "point cloud": lambda: point_cloud(count),
+        "power-law graph": lambda: power_law(count),
+    }[kind]()
 
 
 def _cells(points: np.ndarray) -> Tensor:

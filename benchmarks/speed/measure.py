@@ -14,6 +14,10 @@ import torch
 Work = Callable[[], object]
 
 
+class Measured(dict[str, float]):
+    """Seconds and MiB. Work that returns this has measured itself."""
+
+
 class Case(NamedTuple):
     """Our way of doing something, and each peer's."""
 
@@ -30,7 +34,7 @@ class Process(NamedTuple):
     MiB: float
 
 
-def measure(work: Work, warm_up: bool = True) -> dict[str, float]:
+def measure(work: Work, warm_up: bool = True) -> Measured:
     """The median seconds of about a second's runs, and the peak MiB that the first one adds."""
     if warm_up:
         work()
@@ -38,12 +42,14 @@ def measure(work: Work, warm_up: bool = True) -> dict[str, float]:
     ctypes.CDLL("libc.so.6").malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
     before, start, result = _status("VmRSS"), time.perf_counter(), work()
+    if isinstance(result, Measured):
+        return result
     seconds = [time.perf_counter() - start]
     added = result.MiB if isinstance(result, Process) else _status("VmHWM") - before
     del result
     while sum(seconds) < 1 or (sum(seconds) < 8 and len(seconds) < 5):
         seconds.append(_time(work))
-    return {"seconds": statistics.median(seconds), "MiB": added}
+    return Measured(seconds=statistics.median(seconds), MiB=added)
 
 
 def thread_gain(work: Work) -> float:

@@ -9,35 +9,16 @@ import torch
 from bioimage_cpp.graph import UndirectedGraph
 from bioimage_cpp.graph.agglomeration import GaspClusterPolicy
 from bioimage_cpp.segmentation import mutex_watershed
-from skimage.data import astronaut
-from skimage.segmentation import felzenszwalb
-from skimage.transform import resize
 from torch import nn
-from torch_geometric.data import Batch, Data
+from torch_geometric.data import Batch
 from torch_geometric.datasets import TUDataset
 from torch_geometric.nn import ClusterPooling, EdgePooling, SAGEConv
 
 from benchmarks.speed import inputs
 from benchmarks.speed.measure import Case, Work
-from pyg_merge import MergePooling, SAGEAggregate, merge_loss
+from benchmarks.speed.pooling import released, step
+from pyg_merge import MergePooling, SAGEAggregate
 from pyg_merge.nn.scorers import ScorerContext
-
-
-def step(layer: nn.Module, data: Data, backward: bool = False, loss: bool = False) -> Work:
-    """Call a pooling layer, and perhaps take the gradient of its output or of `merge_loss`."""
-    batch = torch.zeros(data.num_nodes, dtype=torch.long) if data.batch is None else data.batch
-    own_batch = data.batch if isinstance(layer, MergePooling) else batch  # PyG's layers need one
-    layer.train(backward)
-
-    @torch.set_grad_enabled(backward)
-    def work() -> None:
-        out, _, _, info = layer(
-            data.x.detach().requires_grad_(backward), data.edge_index, own_batch
-        )
-        if backward:
-            (merge_loss(info, data.y) if loss else out.sum()).backward()
-
-    return work
 
 
 class Recorded(nn.Module):
@@ -54,13 +35,6 @@ class Recorded(nn.Module):
 
 def grid(args: Namespace) -> Iterator[Case]:
     side, data, pool = args.side, inputs.grid(args.side), inputs.trained_pool()
-    photo = resize(astronaut(), (side, side), order=3)
-    peers = {
-        "EdgePooling, one step": step(EdgePooling(32), data),
-        "felzenszwalb": lambda: felzenszwalb(photo, 400, 0.8, 1000),
-    }
-    yield Case(f"Inference, {side}² grid", step(pool, data), peers)
-
     scores = []
     with torch.no_grad(), pool.scorer.register_forward_hook(lambda _, __, s: scores.append(s)):
         u, v = pairs = pool(data.x, data.edge_index).info._record.pairs
@@ -84,9 +58,6 @@ def grid(args: Namespace) -> Iterator[Case]:
     tree = pool.hierarchy(data.x, data.edge_index)
     yield Case(f"A further cut, {side}² grid", lambda: tree.cut(num_segments=300), peers)
 
-    peers = {"EdgePooling, one step": step(EdgePooling(32), data, backward=True)}
-    yield Case(f"Training step with merge_loss, {side}² grid", step(pool, data, True, True), peers)
-
     def convolve(layer: nn.Module) -> Work:
         return lambda: layer(data.x.detach().requires_grad_(), data.edge_index).sum().backward()
 
@@ -94,18 +65,19 @@ def grid(args: Namespace) -> Iterator[Case]:
     yield Case(f"SAGEAggregate with backward, {side}² grid", convolve(SAGEAggregate(32, 32)), peers)
 
 
-def other_graphs(args: Namespace) -> Iterator[Case]:
-    count, pool = args.side**2 // 4, inputs.trained_pool()
-    graphs = {
-        "shuffled grid": inputs.shuffled(inputs.grid(args.side // 2)),
-        "3-D volume": inputs.volume(round(count ** (1 / 3))),
-        "point cloud, 8 neighbours": inputs.point_cloud(count),
-        "power-law graph": inputs.power_law(count),
-    }
-    for (name, data), backward in itertools.product(graphs.items(), (False, True)):
-        title = f"{'Training step' if backward else 'Inference'}, {name}, {data.num_nodes:,} nodes"
-        peers = {"EdgePooling, one step": step(EdgePooling(32), data, backward)}
-        yield Case(title, step(pool, data, backward, loss=True), peers)
+def graphs(args: Namespace) -> Iterator[Case]:
+    kinds = "grid", "shuffled grid", "point cloud", "3-D volume", "power-law graph"
+    sized = [("grid", args.side // 16), *((kind, args.side) for kind in kinds)]
+    with released(args.release) as released_step:
+        for kind, side in sized:
+            data, pool = inputs.graph(kind, side), inputs.trained_pool()
+            for backward, work in ((False, "Inference"), (True, "Training step")):
+                peers = {
+                    "EdgePooling, one step": step(EdgePooling(32), data, backward),
+                    "the last release": released_step(kind, side, backward),
+                }
+                name = f"{work}, {kind}, {data.num_nodes:,} nodes"
+                yield Case(name, step(pool, data, backward, loss=True), peers)
 
 
 def tiny_graphs(args: Namespace) -> Iterator[Case]:
