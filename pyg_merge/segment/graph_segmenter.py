@@ -21,7 +21,7 @@ from ..nn.losses import read_labels
 from .estimator import Estimator
 from .graph_input import DomainGraph, read_graph
 from .graph_network import EDGE_CHANNELS, NODE_CHANNELS, GraphNetwork
-from .graph_training import Recipe, boundary_loss, draw_batch, purity_loss, train_through, vary
+from .graph_training import Recipe, boundary_loss, draw_batch, purity_loss, vary
 from .model import Config, Model, RegionScorer, within
 from .model_file import load_model
 from .pieces import boundary_odds, boundary_pieces, labelled_pieces, split_labels
@@ -202,21 +202,17 @@ class GraphSegmenter(Estimator):
 
             first = 0 if warm else round(recipe.boundary_share * steps)
             losses = descend(model.network, lambda: boundary_loss(draw()), first, lr)
-            boundaries = Stage("Boundaries", losses, first, (0.05, 0.3, 1))
-            if recipe.slack and not warm:
-                stage = merging("Merging", steps - first, lr, True, 1)
-                return train_through(
-                    model, boundaries, stage, describe, keep, progress, recipe.slack
-                )
+            slack = 0.0 if warm else recipe.slack
+            checks = (1,) if slack else (0.3, 0.6, 1)
             # On unvaried rows, the network can tell regions by their values, not their contrast.
             # Only whole graphs that are held out show whether that is more than memory.
             last = round(recipe.plain_share * steps) * (len(by_graph) == len(examples) >= FEW)
             stages = (
-                boundaries,
-                merging("Merging", steps - first - last, lr, True, 0.3, 0.6, 1),
+                Stage("Boundaries", losses, first, (0.05, 0.3, 1)),
+                merging("Merging", steps - first - last, lr, True, *checks),
                 merging("Refining", last, 0.6 * lr, False, 1),
             )
-            return train(model, stages, describe, keep, progress, warm)
+            return train(model, stages, describe, keep, progress, warm, slack)
 
     def _new_model(
         self, examples: list[Labelled], sources: list[dict[str, Any]], recipe: Recipe

@@ -1,6 +1,6 @@
 """How `GraphSegmenter` feeds the trainer: its settings, batches and losses."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -18,8 +18,6 @@ from .graph_network import GraphNetwork
 from .model import Model
 from .pieces import cost
 from .region_graph import Labelled
-from .training import Stage, train
-from .validation import Validation
 
 _BOUNDARY_WEIGHT = 6.0  # they are rare, and average linkage should stop at faint ones
 _SPECKLED = 0.9  # the mean purity of fragments, below which classes are interleaved
@@ -40,31 +38,9 @@ class Recipe(NamedTuple):
     plain_share: float = 0.12
     """The shares of the steps for the first stage, and for the last on unvaried features."""
     slack: float = 0.0
-    """Where a few held-out examples mislead, how much better an earlier model has to score."""
+    """That of `train`, where a few held-out examples mislead. Merging is then scored once."""
     settings: tuple[tuple[str, Any], ...] = ()
     """Fields of a new model's config."""
-
-
-def train_through(
-    model: Model,
-    boundaries: Stage,
-    merging: Stage,
-    held_out: Callable[[], Iterable[Labelled]],
-    keep: Callable[[Model, Validation], None],
-    progress: bool,
-    slack: float,
-) -> list[float]:
-    """`train`, but keep the last model unless an earlier one scores more than `slack` above it."""
-    scores = [-np.inf]
-
-    def keep_unless_worse(model: Model, validation: Validation) -> None:
-        if validation.score > scores[-1] - slack:
-            scores.append(validation.score)
-            keep(model, validation)
-
-    losses = train(model, [boundaries], held_out, keep_unless_worse, progress)
-    stages = boundaries._replace(losses=iter(()), steps=0), merging
-    return losses + train(model, stages, held_out, keep_unless_worse, progress)
 
 
 def draw_batch(

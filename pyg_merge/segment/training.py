@@ -68,12 +68,14 @@ def train(
     keep: Callable[[Model, Validation], None],
     progress: bool,
     warm: bool = False,
+    slack: float = 0.0,
 ) -> list[float]:
     """Train `model`, and pass `keep` a copy whenever it is the best so far. Returns the losses.
 
     The first stage, if it has any steps, teaches boundaries, and the scorer starts as average
     linkage. `held_out` describes the held-out examples as the model stands. A `warm` model was
-    trained before, and competes as it came.
+    trained before, and competes as it came. A later stage has to gain something, or with `slack`,
+    to lose less than that.
     """
     best, losses = -torch.inf, []
 
@@ -92,7 +94,7 @@ def train(
     if stages[0].steps:
         model.scorer.reset()
     for stage in stages:
-        best += _TIE  # a later stage has to gain something
+        best += _TIE - slack
         checks = {max(round(share * stage.steps), 1) for share in stage.checks}
         bar = tqdm(stage.losses, stage.name, stage.steps, disable=not (progress and stage.steps))
         for step, loss in enumerate(bar, start=1):

@@ -11,7 +11,7 @@ from pyg_merge.segment.model import Config, Model, RegionScorer
 from pyg_merge.segment.pieces import labelled_pieces, split_labels
 from pyg_merge.segment.region_graph import Contacts, Labelled, RegionGraph, batch_of
 from pyg_merge.segment.training import Stage, descend, merging_loss, train
-from pyg_merge.segment.validation import hold_out, validate
+from pyg_merge.segment.validation import Validation, hold_out, validate
 from tests.scenes import cloud
 from tests.support import scramble, seeds
 
@@ -70,6 +70,17 @@ def test_a_correction_that_does_harm_is_not_kept():
     ((best, result),) = kept
     assert not best.scorer.perceptron.lins[-1].weight.any()
     assert validate(trainee, held_out).score < result.score == validate(best, held_out).score
+
+
+@pytest.mark.parametrize(
+    ("slack", "last", "expected"), [(0, 0.8, 0.3), (0.05, 0.76, 0.6), (0.05, 0.74, 0.3)]
+)
+def test_a_later_stage_may_lose_only_the_slack(monkeypatch, slack, last, expected):
+    results, kept = iter([Validation(0.3, 0.8, 0), Validation(0.6, last, 0)]), []
+    monkeypatch.setattr("pyg_merge.segment.training.validate", lambda *_: next(results))
+    stages = [Stage("", iter([0.0]), 1, (1,)) for _ in range(2)]
+    train(model(), stages, list, lambda best, _: kept.append(best), False, slack=slack)
+    assert kept[-1].config.threshold == expected
 
 
 def test_validation_scores_are_those_of_the_pixels():
