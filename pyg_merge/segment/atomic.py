@@ -27,6 +27,8 @@ def write_atomically(path: Path, contents: Contents) -> None:
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
+        if old.exists() and not path.exists():
+            old.rename(path)
         for folder in (partial, old):
             shutil.rmtree(folder, ignore_errors=True)
         for leftover in (partial, old):  # a file, or a link to a folder
