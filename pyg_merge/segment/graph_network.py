@@ -69,8 +69,8 @@ class GraphNetwork(Module):
         self.typical = torch.stack([w.values(torch.float32).mean() for w in weights])
 
     def is_measured(self) -> bool:
-        """Whether it has met training data."""
-        return bool((self.deviation != 1).any())
+        """Whether it has met training data. Standardised features leave `deviation` as it was."""
+        return bool((self.deviation != 1).any() or self.edge_mean.any())
 
     def forward(self, graph: Graph) -> Graph:
         ones = ops.ones(graph.num_nodes, graph.x.device)

@@ -184,3 +184,16 @@ def test_the_network_gives_the_same_in_chunks(monkeypatch):
     whole = network(graph)
     with torch.no_grad():
         torch.testing.assert_close(network(graph).edge_attr, whole.edge_attr)
+
+
+@pytest.mark.parametrize("kind", ["standardised", "constant"])
+def test_a_model_counts_as_trained_whatever_its_features(kind):
+    graph = cloud(0, 150)
+    x = graph.x.double()
+    graph.x = (
+        ((x - x.mean(0)) / x.std(0, correction=0)).float() if kind != "constant" else 0 * x + 1
+    )
+    model = GraphSegmenter(8, 1).fit(graph, 4, progress=False)
+    before = model.model.network.mean.clone()
+    graph.x = graph.x + 5
+    assert torch.equal(model.fit(graph, 2, progress=False).model.network.mean, before)
