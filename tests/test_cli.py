@@ -230,3 +230,41 @@ def test_training_names_a_mismatched_file(damage, message):
 def test_bad_options_write_nothing(options, status, message):
     assert message in run(f"segment images --out results {options}", status).stderr
     assert not Path("results").exists()
+
+
+def scores_of(options):
+    return json.loads(run(f"evaluate {options}").stdout)
+
+
+def test_a_finished_result_is_scored_within_the_mask():
+    np.save("mask.npy", np.indices((33, 47))[1] < 20)
+    run("segment images --mask mask.npy --out results")
+    shared = "--labels labels --mask mask.npy"
+    assert scores_of(f"--predictions results {shared}") == scores_of(f"--images images {shared}")
+
+
+@pytest.mark.parametrize(("blank", "option"), [(0, ""), (-1, ""), (999, "--ignore-label 999")])
+def test_a_few_labelled_slices_are_scored_as_images_however_the_rest_is_marked(blank, option):
+    found = np.stack([SCENES["a"][1] + 1] * 12)
+    truth = np.full_like(found, blank)
+    truth[2::4] = found[2::4]
+    np.save("found.npy", found)
+    np.save("truth.npy", truth)
+    scores = scores_of(f"--predictions found.npy --labels truth.npy {option}")
+    assert (scores["images"], scores["covering"], scores["f1"]) == (3, 1, 1)
+
+
+@pytest.mark.parametrize("blank", [0, -1])
+def test_time_points_that_nobody_labelled_are_not_scored(blank):
+    found = np.stack([SCENES["a"][1] + 1] * 3)
+    np.save("found.npy", found)
+    found[0] = blank
+    np.save("truth.npy", found)
+    scores = scores_of("--predictions found.npy --labels truth.npy --axes TYX")
+    assert (scores["images"], scores["covering"], scores["f1"]) == (2, 1, 1)
+
+
+def test_a_zarr_store_is_no_folder_of_clouds():
+    pytest.importorskip("zarr", minversion="3").save_array("a.zarr", SCENES["a"][0][..., 0])
+    assert run("segment a.zarr --out results --quiet").stderr == ""
+    assert "give --labels" in run("train --images a.zarr --out m", status=2).stderr

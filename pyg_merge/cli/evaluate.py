@@ -82,7 +82,7 @@ def evaluate(
                 frames = scores.finished_frames(case, axes, background)
             else:
                 frames = scores.fresh_frames(case, inputs, segmenter, cut)
-            parts = (part for frame in frames for part in scores.labelled_parts(frame))
+            parts = scores.labelled_parts(list(frames), ignore_label)
             rows += [scores.score(part, ignore_label, background, iou) for part in parts]
     if rows:
         typer.echo(json.dumps(scores.summary(rows)))

@@ -13,10 +13,11 @@ def shape_files(name: str | None, model: str | None, likely: bool) -> list[Path]
     A folder may hold both, such as meshes and their textures. Then the `model` decides, and with
     none, whether the other options make shapes `likely`.
     """
-    from ..image.folders import list_files
+    from ..image.folders import is_folder, list_files
+    from ..image.sources import Location
     from ..segment.model_file import domain_of
 
-    if name is None or not Path(name).is_dir():
+    if name is None or not is_folder(Location(Path(name))):
         return [Path(name)] if name and Path(name).suffix.lower() in SUFFIXES else []
     found = []
     for suffixes in ((SUFFIXES,), ()):

@@ -1,6 +1,6 @@
 """What `evaluate` compares, and its scores."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from .. import metrics
 from ..image.arrays import UNLABELLED, as_ids, as_regions, on_background
 from ..image.boxes import whole
 from ..image.coverage import Coverage
+from ..image.grid import Grid
 from ..image.inputs import beside
 from ..image.model import prepare
 from ..image.segmenter import Segmenter
@@ -51,17 +52,32 @@ def finished_frames(case: Case, axes: str | None, background: bool) -> Iterator[
     (stack := Stack.of(data, axes, str(case.lead))).check_size()
     stack = stack.load()
     labels = beside(stack, open_labels(case.labels).stated(), str(case.labels), "first").load()
+    mask = None
+    if "mask" in case.files:
+        mask = beside(
+            stack, open_labels(case.files["mask"], masked=False).stated(), "`mask`"
+        ).load()
     for time, truth in enumerate(_truths(case, stack, labels)):
+        valid = Grid(mask=mask and mask.at(time)).values(whole(stack.shape))[2]
         found = as_ids(stack.at(time).read()[..., 0], str(case.lead)).clip(min=0)
         if background and found.min() == 0 and len(np.unique(found)) == 2:  # a binary mask
             found = label(found)
-        yield Frame(found, *truth, None)
+        yield Frame(found, *truth, valid)
 
 
-def labelled_parts(frame: Frame) -> Iterator[Frame]:
+def labelled_parts(frames: Sequence[Frame], ignore_label: int | None) -> Iterator[Frame]:
+    """What was labelled of one file. As in training, blank time points count as skipped."""
+    ids = (as_ids(frame.ids, "the labels") for frame in frames)
+    marks = [(own > 0) & (own != ignore_label) for own in ids]
+    any_marked = any(map(np.any, marks))
+    for frame, marked in zip(frames, marks, strict=True):
+        if marked.any() or not any_marked:
+            yield from _labelled_slices(frame, Coverage.of(marked[0]))
+
+
+def _labelled_slices(frame: Frame, coverage: Coverage) -> Iterator[Frame]:
     """The frame less its skipped slices, or each of its few labelled slices as an image."""
     found, ids, zero, valid = frame
-    coverage = Coverage.of(~zero[0])
     if not coverage.chosen:
         seen = coverage.seen(whole(found.shape)) & (True if valid is None else valid)
         yield frame._replace(valid=None if seen.all() else seen)

@@ -20,14 +20,14 @@ def list_files(
     wanted and there are such, only they count. An array's name applies to each file.
     """
     folder, key = location = Location.of(name)
-    if not _is_folder(location):
+    if not is_folder(location):
         return [location]
     files = [
         Location(path, key)
         for path in sorted(Path(folder).iterdir())
         if path.suffix.lower() in suffixes
         and not (path.name.startswith(".") or path.name.endswith(OVERLAY_SUFFIX))
-        and not _is_folder(Location(path))
+        and not is_folder(Location(path))
     ]
     ours = [file for file in files if file.stem.endswith(".boundaries")]
     files = ours if maps and ours else sorted(set(files) - set(ours))
@@ -36,7 +36,8 @@ def list_files(
     return files
 
 
-def _is_folder(location: Location) -> bool:
+def is_folder(location: Location) -> bool:
+    """Whether it holds inputs. A Zarr store is a single input."""
     return location.kind != "zarr" and Path(location.path).is_dir()
 
 
@@ -54,7 +55,7 @@ def partners(
 ) -> list[Location]:
     """For each file, that of the same stem in a folder. A lone file may have any name."""
     found = list_files(name, suffixes, role == "boundaries")
-    if not _is_folder(Location.of(name)) and (len(files) == 1 or role == "mask"):
+    if not is_folder(Location.of(name)) and (len(files) == 1 or role == "mask"):
         return found * len(files)
     groups, namesakes = defaultdict(list), defaultdict(list)
     for location in found:
