@@ -6,6 +6,7 @@ import warnings
 import typer
 
 from . import evaluate, segment, train
+from .options import with_groups
 
 app = typer.Typer(
     help="Segment images, volumes, clouds and meshes, with a model that learns from your labels.",
@@ -15,7 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for command in (train.train, segment.segment, evaluate.evaluate):
-    app.command()(command)
+    app.command()(with_groups(command))
 
 
 @app.callback()

@@ -1,6 +1,7 @@
 """`pyg-merge evaluate`."""
 
 import json
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -9,27 +10,18 @@ from typer import Option
 
 from . import options, shapes
 from .grids import GridOptions
-from .options import fatal_errors, file_errors, files_option, load_segmenter
+from .options import CutOptions, fatal_errors, file_errors, files_option, load_segmenter
 
 
 def evaluate(
     context: typer.Context,
+    *,
     labels: options.Labels = None,
     images: Annotated[str | None, files_option("Files to segment and score.")] = None,
     predictions: Annotated[str | None, files_option("Instead, finished results.")] = None,
     model: options.ModelFile = None,
-    segments: options.Segments = None,
-    threshold: options.Threshold = None,
-    min_size: options.MinSize = 1,
-    channels: options.Channels = None,
-    axes: options.Axes = None,
-    spacing: options.Spacing = None,
-    mask: options.Mask = None,
-    superpixels: options.Superpixels = None,
-    boundaries: options.Boundaries = None,
-    offsets: options.Offsets = None,
-    invert: options.Invert = None,
-    boundary_channel: options.BoundaryChannel = None,
+    cut: CutOptions,
+    inputs: GridOptions,
     fields: options.Fields = None,
     label_field: options.LabelField = None,
     ignore_label: options.IgnoreLabel = None,
@@ -40,14 +32,10 @@ def evaluate(
     quiet: options.Quiet = False,
 ) -> None:
     """Score against labels. Prints mean region scores, and F1 over all objects, as JSON."""
-    inputs = GridOptions(
-        boundaries, superpixels, mask, channels, axes, spacing, offsets, invert, boundary_channel
-    )
-    if bool(images or boundaries) == bool(predictions):
+    if bool(images or inputs.boundaries) == bool(predictions):
         raise typer.BadParameter("give either --images or --boundaries, or else --predictions")
-    if predictions and (model or segments or threshold is not None or min_size > 1):
+    if predictions and (model or cut != CutOptions()):
         raise typer.BadParameter("--predictions are scored as they are, with no model or cut")
-    options.check_cut(segments, threshold)
 
     from tqdm import tqdm
 
@@ -55,16 +43,16 @@ def evaluate(
     from . import scores
     from .kinds import shape_files
 
-    sources, cut = images or predictions, (segments, threshold, min_size)
+    sources = images or predictions
     with fatal_errors():
         cases, surfaces = [], shape_files(sources, model, not labels or bool(label_field or fields))
         if surfaces:
             known = "labels", "label_field", "ignore_label", "predictions", "iou"
-            options.refuse_for_shapes(context, *known, "segments", "threshold", "min_size")
-            (
-                truth := shapes.Truth(Path(labels) if labels else None, label_field, ignore_label)
-            ).files(surfaces)
-            cutter = shapes.Cutter(model, *cut, fields.split(",") if fields else None, device)
+            options.refuse_for_shapes(context, *known, *asdict(cut))
+            truth = shapes.Truth(Path(labels) if labels else None, label_field, ignore_label)
+            truth.files(surfaces)
+            names = options.field_names(fields)
+            cutter = shapes.Cutter(model, **asdict(cut), fields=names, device=device)
         elif labels is None:
             raise typer.BadParameter("give --labels")
         else:
@@ -79,7 +67,7 @@ def evaluate(
     for case in tqdm(cases, "Evaluating", disable=quiet or not cases):
         with file_errors(case.lead, failures):
             if segmenter is None:
-                frames = scores.finished_frames(case, axes, background)
+                frames = scores.finished_frames(case, inputs.axes, background)
             else:
                 frames = scores.fresh_frames(case, inputs, segmenter, cut)
             parts = scores.labelled_parts(list(frames), ignore_label)

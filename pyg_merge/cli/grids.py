@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
+from typer import Option
+
+from .options import files_option
 
 if TYPE_CHECKING:
     from ..image.grid import Grid
@@ -34,15 +37,35 @@ class Case(NamedTuple):
 class GridOptions:
     """As they are typed."""
 
-    boundaries: str | None
-    superpixels: str | None
-    mask: str | None
-    channels: str | None
-    axes: str | None
-    spacing: str | None
-    offsets: str | None
-    invert: bool | None
-    boundary_channel: int | None
+    channels: Annotated[
+        str | None, Option(metavar="0,2", help="Use only these channels, numbered from 0.")
+    ] = None
+    axes: Annotated[
+        str | None,
+        Option(metavar="ZYX", help="The image's axes, from T, Z, Y, X and C, if it does not say."),
+    ] = None
+    spacing: Annotated[
+        str | None,
+        Option(metavar="4,1,1", help="A voxel's size along each axis. Default: the file's."),
+    ] = None
+    mask: Annotated[str | None, files_option("Segment only where this is not 0.")] = None
+    superpixels: Annotated[
+        str | None, files_option("Segments to start from, in place of a watershed.")
+    ] = None
+    boundaries: Annotated[
+        str | None, files_option("Boundary maps or affinities, in place of the network.")
+    ] = None
+    offsets: Annotated[
+        str | None,
+        Option(metavar="-1,0;0,-1", help="The step of each affinity. Default: -1 on each axis."),
+    ] = None
+    invert: Annotated[
+        bool | None,
+        Option(help="Whether the maps are low on boundaries. Default: as in training, or not."),
+    ] = None
+    boundary_channel: Annotated[
+        int | None, Option(min=0, metavar="K", help="The map to use, of several such as classes.")
+    ] = None
 
     def __post_init__(self) -> None:
         steps = self.offsets and [_numbers(x, "--offsets", int) for x in self.offsets.split(";")]
@@ -63,9 +86,8 @@ class GridOptions:
         if images is not None and not images:
             return []
         if images is None:
-            columns = {
-                "boundaries": (images := list_files(others.pop("boundaries") or "", maps=True))
-            }
+            images = list_files(others.pop("boundaries") or "", maps=True)
+            columns = {"boundaries": images}
         else:
             columns = {"image": list(images)}
         columns |= {role: partners(images, x, role) for role, x in others.items() if x is not None}

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import inspect
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated
+from dataclasses import dataclass, is_dataclass
+from functools import update_wrapper
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
@@ -31,46 +34,10 @@ Fields = Annotated[
     str | None,
     Option(metavar="a,b", help="The fields of a cloud to read. Default: colour, intensity."),
 ]
-Axes = Annotated[
-    str | None,
-    Option(metavar="ZYX", help="The image's axes, from T, Z, Y, X and C, if it does not say."),
-]
-Spacing = Annotated[
-    str | None, Option(metavar="4,1,1", help="A voxel's size along each axis. Default: the file's.")
-]
-Mask = Annotated[str | None, files_option("Segment only where this is not 0.")]
-Superpixels = Annotated[
-    str | None, files_option("Segments to start from, in place of a watershed.")
-]
-Boundaries = Annotated[
-    str | None, files_option("Boundary maps or affinities, in place of the network.")
-]
-Offsets = Annotated[
-    str | None,
-    Option(metavar="-1,0;0,-1", help="The step of each affinity. Default: -1 on each axis."),
-]
-BoundaryChannel = Annotated[
-    int | None, Option(min=0, metavar="K", help="The map to use, of several such as classes.")
-]
-Invert = Annotated[
-    bool | None,
-    Option(help="Whether the maps are low on boundaries. Default: as in training, or not."),
-]
 ModelFile = Annotated[
     str | None,
     Option(metavar="FILE", help="A trained model, or a built-in one: default or nuclei."),
 ]
-Channels = Annotated[
-    str | None, Option(metavar="0,2", help="Use only these channels, numbered from 0.")
-]
-Segments = Annotated[
-    int | None, Option(min=1, metavar="K", help="Give exactly K segments, besides 0.")
-]
-Threshold = Annotated[
-    float | None,
-    Option(min=0, max=1, metavar="T", help="Higher gives more segments. Default: the model's."),
-]
-MinSize = Annotated[int, Option(min=1, help="The fewest pixels in a segment.")]
 IgnoreLabel = Annotated[int | None, Option(help="A label value that means unlabelled.")]
 FullResolution = Annotated[
     bool, Option("--full-resolution", help="Do not shrink large images for the built-in model.")
@@ -80,9 +47,46 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace existing files, 
 Quiet = Annotated[bool, Option("--quiet", help="Show no progress bars.")]
 
 
-def check_cut(segments: int | None, threshold: float | None) -> None:
-    if segments is not None and threshold is not None:
-        raise typer.BadParameter("give --segments or --threshold, not both")
+@dataclass
+class CutOptions:
+    """Where to cut a hierarchy."""
+
+    segments: Annotated[
+        int | None, Option(min=1, metavar="K", help="Give exactly K segments, besides 0.")
+    ] = None
+    threshold: Annotated[
+        float | None,
+        Option(min=0, max=1, metavar="T", help="Higher gives more segments. Default: the model's."),
+    ] = None
+    min_size: Annotated[int, Option(min=1, help="The fewest pixels in a segment.")] = 1
+
+    def __post_init__(self) -> None:
+        if self.segments is not None and self.threshold is not None:
+            raise typer.BadParameter("give --segments or --threshold, not both")
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """A command as Typer takes it: a parameter that is a dataclass becomes its fields."""
+    own = inspect.signature(command).parameters
+    groups = {
+        name: inspect.signature(parameter.annotation, eval_str=True).parameters
+        for name, parameter in own.items()
+        if isinstance(parameter.annotation, type) and is_dataclass(parameter.annotation)
+    }
+
+    def run(**values: Any) -> None:
+        for name, members in groups.items():
+            values[name] = own[name].annotation(*map(values.pop, members))
+        command(**values)
+
+    flat = (p for name in own for p in groups.get(name, {name: own[name]}).values())
+    wrapper: Any = update_wrapper(run, command)
+    wrapper.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])
+    return wrapper
+
+
+def field_names(fields: str | None) -> list[str] | None:
+    return fields.split(",") if fields else None
 
 
 def refuse_for_shapes(context: typer.Context, *known: str) -> None:

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from ..image.segmenter import Segmenter
 from ..image.sources import Location
 from ..image.stack import Stack
 from ..segment.atomic import Contents
+from .options import CutOptions
 
 _BYTES = 30  # for each pixel, besides the inputs
 _OVERLAY = {2: 4096, 3: 1024}  # the pixels in the middle of a large result that are drawn
@@ -28,9 +30,7 @@ _OVERLAY = {2: 4096, 3: 1024}  # the pixels in the middle of a large result that
 class Wanted(NamedTuple):
     """The cut, and the files to make of it."""
 
-    segments: int | None
-    threshold: float | None
-    min_size: int
+    cut: CutOptions
     kind: str | None
     overlay: bool
     table: bool
@@ -65,7 +65,7 @@ class Wanted(NamedTuple):
     def check_blocks(self, start: str = "in") -> None:
         asked = {
             f"--format {self.kind}": self.kind not in (None, "zarr"),
-            "--segments": self.segments,
+            "--segments": self.cut.segments,
             "--outlines": self.outlines,
             "--graph": self.graph,
             "--save-boundaries": self.boundaries,
@@ -95,7 +95,7 @@ def grid_results(
             grid.lead.arrange(frames), kind, placement, grid.lead.result_axes
         )
 
-    labels = segmenter._segment(grid, wanted.segments, wanted.threshold, wanted.min_size)
+    labels = segmenter._segment(grid, *astuple(wanted.cut))
     pixels = [frame.image.read() if frame.image else None for frame in grid.frames()]
     yield encode(labels)
     if wanted.overlay:
@@ -131,7 +131,7 @@ class Blocks:
 
         wanted.check_blocks()
         self._client = self._client or self._stack.enter_context(connect(*self._cluster, True))
-        options = Options(wanted.threshold, wanted.min_size, wanted.table, *self._options)
+        options = Options(wanted.cut.threshold, wanted.cut.min_size, wanted.table, *self._options)
         labels, table = run_blocks(self._client, segmenter, grid, placement, out, options)
         if wanted.overlay:
             yield files.encode_picture(

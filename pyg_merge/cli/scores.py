@@ -1,6 +1,7 @@
 """What `evaluate` compares, and its scores."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import astuple
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from ..image.segmenter import Segmenter
 from ..image.sources import open_labels
 from ..image.stack import Stack, guess_axes
 from .grids import Case, GridOptions
+from .options import CutOptions
 
 Row = tuple[list[float], metrics.Matches]
 
@@ -34,12 +36,12 @@ class Frame(NamedTuple):
 
 
 def fresh_frames(
-    case: Case, inputs: GridOptions, segmenter: Segmenter, cut: tuple[Any, ...]
+    case: Case, inputs: GridOptions, segmenter: Segmenter, cut: CutOptions
 ) -> Iterator[Frame]:
     grid, labels = inputs.read(case, segmenter.config)
     model, truths = segmenter._model_for(grid), _truths(case, grid.lead, labels)
     for frame, found, truth in zip(
-        grid.frames(), segmenter._segment(grid, *cut), truths, strict=True
+        grid.frames(), segmenter._segment(grid, *astuple(cut)), truths, strict=True
     ):
         yield Frame(found, *truth, prepare(model, frame).values(whole(grid.shape))[2])
 

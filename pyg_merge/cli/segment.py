@@ -1,6 +1,7 @@
 """`pyg-merge segment`."""
 
 from contextlib import ExitStack
+from dataclasses import asdict
 from enum import Enum
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +11,7 @@ from typer import Argument, Option
 
 from . import options, shapes
 from .grids import GridOptions
-from .options import fatal_errors, file_errors, load_segmenter
+from .options import CutOptions, fatal_errors, file_errors, load_segmenter
 
 
 class Format(str, Enum):
@@ -23,24 +24,15 @@ class Format(str, Enum):
 
 def segment(
     context: typer.Context,
+    *,
     out: Annotated[Path, Option(file_okay=False, metavar="DIR", help="Where to write results.")],
     images: Annotated[
         list[str] | None,
         Argument(help="Images, volumes, clouds, meshes, or folders of them.", show_default=False),
     ] = None,
     model: options.ModelFile = None,
-    segments: options.Segments = None,
-    threshold: options.Threshold = None,
-    min_size: options.MinSize = 1,
-    channels: options.Channels = None,
-    axes: options.Axes = None,
-    spacing: options.Spacing = None,
-    mask: options.Mask = None,
-    superpixels: options.Superpixels = None,
-    boundaries: options.Boundaries = None,
-    offsets: options.Offsets = None,
-    invert: options.Invert = None,
-    boundary_channel: options.BoundaryChannel = None,
+    cut: CutOptions,
+    inputs: GridOptions,
     fields: options.Fields = None,
     kind: Annotated[
         Format | None,
@@ -78,12 +70,8 @@ def segment(
     quiet: options.Quiet = False,
 ) -> None:
     """Segment each input into <stem>.<format>, numbered from 1. 0 is background or no data."""
-    inputs = GridOptions(
-        boundaries, superpixels, mask, channels, axes, spacing, offsets, invert, boundary_channel
-    )
-    if not images and boundaries is None:
+    if not images and inputs.boundaries is None:
         raise typer.BadParameter("give images, or --boundaries")
-    options.check_cut(segments, threshold)
     if workers and scheduler:
         raise typer.BadParameter("give --workers or --scheduler, not both")
     in_blocks = bool(workers or scheduler or block_size or work)
@@ -108,9 +96,9 @@ def segment(
         if sources or not surfaces:
             segmenter = load_segmenter(model, "cpu" if scheduler else device, full_resolution)
     if surfaces:
-        options.refuse_for_shapes(context, "segments", "threshold", "min_size", "overlay")
-        names = fields.split(",") if fields else None
-        cutter = shapes.Cutter(model, segments, threshold, min_size, names, device)
+        options.refuse_for_shapes(context, *asdict(cut), "overlay")
+        names = options.field_names(fields)
+        cutter = shapes.Cutter(model, **asdict(cut), fields=names, device=device)
     for source in tqdm(dict.fromkeys(surfaces), "Segmenting", disable=quiet or not surfaces):
         with file_errors(source, failures):
             targets = [out / f"{source.stem}{x}" for x in shapes.result_suffixes(source, overlay)]
@@ -120,7 +108,7 @@ def segment(
                 dict(zip(targets, cutter.results(source, overlay).values(), strict=True))
             )
     extras = overlay, table, outlines, graph, save_boundaries
-    wanted = Wanted(segments, threshold, min_size, kind and kind.value, *extras)
+    wanted = Wanted(cut, kind and kind.value, *extras)
     with ExitStack() as stack:
         blocks = Blocks(stack, scheduler, workers, (block_size, work, device, overwrite, not quiet))
         for case in tqdm(cases, "Segmenting", disable=quiet or not cases):

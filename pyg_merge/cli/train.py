@@ -18,6 +18,7 @@ _DECISIONS = {
 
 def train(
     context: typer.Context,
+    *,
     out: Annotated[Path, Option(dir_okay=False, help="The model file to write.")],
     images: Annotated[
         str | None, files_option("An image, volume, cloud or mesh, or a folder.")
@@ -26,15 +27,7 @@ def train(
     background: Annotated[
         bool | None, Option(help="Whether label 0 is a background. Default: held-out images tell.")
     ] = None,
-    channels: options.Channels = None,
-    axes: options.Axes = None,
-    spacing: options.Spacing = None,
-    mask: options.Mask = None,
-    superpixels: options.Superpixels = None,
-    boundaries: options.Boundaries = None,
-    offsets: options.Offsets = None,
-    invert: options.Invert = None,
-    boundary_channel: options.BoundaryChannel = None,
+    inputs: GridOptions,
     fields: options.Fields = None,
     label_field: options.LabelField = None,
     ignore_label: options.IgnoreLabel = None,
@@ -55,10 +48,7 @@ def train(
     """Train a model. If it is interrupted, the file holds the best one so far."""
     if model and backbone:
         raise typer.BadParameter("give --model or --backbone, not both")
-    inputs = GridOptions(
-        boundaries, superpixels, mask, channels, axes, spacing, offsets, invert, boundary_channel
-    )
-    if images is None and boundaries is None:
+    if images is None and inputs.boundaries is None:
         raise typer.BadParameter("give --images, or --boundaries")
 
     from ..image.folders import Destinations, list_files
@@ -78,13 +68,12 @@ def train(
             )
             truth = shapes.Truth(Path(labels) if labels else None, label_field, ignore_label)
             guard(list(map(Location, [*surfaces, *truth.files(surfaces)])))
-            names = fields.split(",") if fields else None
             fitted = shapes.train(
                 surfaces,
                 truth,
                 out,
                 model=model,
-                fields=names,
+                fields=options.field_names(fields),
                 steps=steps,
                 seed=seed,
                 device=device,
@@ -103,8 +92,8 @@ def train(
                 grids, truths, ignore_label, background, steps, seed, False, out, not quiet
             )
         finally:
-            _report(out, segmenter.validation, held_out=boundaries is None)
-            if segmenter.validation is not None and boundaries is None:
+            _report(out, segmenter.validation, held_out=inputs.boundaries is None)
+            if segmenter.validation is not None and inputs.boundaries is None:
                 typer.echo(_DECISIONS[segmenter.background])
     return None
 
