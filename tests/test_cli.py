@@ -268,3 +268,12 @@ def test_a_zarr_store_is_no_folder_of_clouds():
     pytest.importorskip("zarr", minversion="3").save_array("a.zarr", SCENES["a"][0][..., 0])
     assert run("segment a.zarr --out results --quiet").stderr == ""
     assert "give --labels" in run("train --images a.zarr --out m", status=2).stderr
+
+
+def test_labels_may_lie_beside_their_image():
+    np.save("images/a.npy", SCENES["a"][1])
+    expected = scores_of("--images images/a.png --labels labels")
+    assert scores_of("--images images/a.png --labels images") == expected
+    assert (
+        "its own labels" in run("evaluate --images images/b.png --labels images", status=1).stderr
+    )

@@ -26,14 +26,19 @@ class Truth:
         self, labels: Path | None = None, field: str | None = None, ignore: int | None = None
     ) -> None:
         self.labels, self.field, self.ignore = labels, field, ignore
+        self._files: dict[Path, Path] = {}  # so that a large folder is listed once
 
     def files(self, sources: Sequence[Path]) -> list[Path]:
         """The file that holds each source's labels."""
+        from ..image.folders import partners
+        from ..image.sources import Location
+
         if self.labels is None:
             return list(sources)
-        if not self.labels.is_dir() and len(sources) > 1:
-            raise ValueError(f"{self.labels} can label only one file: give --labels a folder")
-        return [self._file(source) for source in sources]
+        if new := [source for source in sources if source not in self._files]:
+            found = partners(list(map(Location, new)), self.labels, "label", _LABEL_SUFFIXES)
+            self._files |= zip(new, (Path(location.path) for location in found), strict=True)
+        return [self._files[source] for source in sources]
 
     def read(self, file: CloudFile | MeshFile) -> NDArray[Any]:
         """An id for each point or face, [N] or [annotators, N]. Unlabelled ones get -1."""
@@ -42,7 +47,7 @@ class Truth:
         from ..mesh.files import MeshFile
         from ..points.ply import as_labels, reading
 
-        path = self._file(file.path)
+        [path] = self.files([file.path])
         if path.suffix.lower() in SUFFIXES:
             own = file if path.samefile(file.path) else _open(path)
             ids = own.labels(self.field or "label")
@@ -64,23 +69,6 @@ class Truth:
         known = np.zeros(len(file), bool)
         known[file.rows] = True
         return np.where(known & (ids >= 0) & (ids != self.ignore), ids, -1)
-
-    def _file(self, source: Path) -> Path:
-        from ..image.folders import _fold
-
-        if self.labels is None or not self.labels.is_dir():
-            return self.labels or source
-        found = [
-            path
-            for path in sorted(self.labels.iterdir())
-            if _fold(path.stem) == _fold(source.stem) and path.suffix.lower() in _LABEL_SUFFIXES
-        ]
-        found = [path for path in found if not path.samefile(source)] or found
-        if not found:
-            raise ValueError(f"{source} has no label file of the same name in {self.labels}")
-        if len(found) > 1:
-            raise ValueError(f"{found[0]} and {found[1]} have the same name: keep one of them")
-        return found[0]
 
 
 def train(

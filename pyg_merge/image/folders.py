@@ -53,32 +53,46 @@ def _stem(location: Location) -> str:
 def partners(
     files: Sequence[Location], name: str | Path, role: str, suffixes: Sequence[str] = LABEL_SUFFIXES
 ) -> list[Location]:
-    """For each file, that of the same stem in a folder. A lone file may have any name."""
+    """For each file, that of the same stem in a folder, which may be the files' own.
+
+    A lone file may have any name, and one mask serves all.
+    """
     found = list_files(name, suffixes, role == "boundaries")
-    if not is_folder(Location.of(name)) and (len(files) == 1 or role == "mask"):
+    if not is_folder(Location.of(name)):
+        if len(files) > 1 and role != "mask":
+            raise ValueError(
+                f"{name} serves only one file, so the others have no {role} file: give a folder"
+            )
         return found * len(files)
-    groups, namesakes = defaultdict(list), defaultdict(list)
+    groups, namesakes, paired = defaultdict(list), defaultdict(list), []
     for location in found:
         groups[_stem(location)].append(location)
     for file in files:
         namesakes[_stem(file)].append(file)
-        if _stem(file) not in groups:
+        if not (group := groups[_stem(file)]):
             raise ValueError(f"{file} has no {role} file of the same name in {name}")
-        for same in (namesakes[_stem(file)], groups[_stem(file)]):
+        if len(group) > 1:
+            group = [other for other in group if not _is_same(file, other)] or group
+        for same in (namesakes[_stem(file)], group):
             if len(same) > 1:
                 raise ValueError(f"{same[0]} and {same[1]} have the same name: keep one of them")
-    return [groups[_stem(file)][0] for file in files]
+        paired.append(group[0])
+    return paired
 
 
 def label_files(images: Sequence[Location], labels: str | Path) -> list[Location]:
     truths = partners(images, labels, "label")
     for image, truth in zip(images, truths, strict=True):
-        local = isinstance(image.path, Path) and isinstance(truth.path, Path)
-        if local and image.key == truth.key and Path(image.path).samefile(truth.path):
+        if _is_same(image, truth):
             raise ValueError(
                 f"{image} cannot be its own labels: use two folders, or name two arrays"
             )
     return truths
+
+
+def _is_same(one: Location, other: Location) -> bool:
+    local = isinstance(one.path, Path) and isinstance(other.path, Path)
+    return local and one.key == other.key and Path(one.path).samefile(other.path)
 
 
 def _identity(path: Path) -> tuple[int, int]:
