@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 SUFFIXES = (".ply", ".las", ".laz", ".obj", ".stl", ".off")
 _TEXT_SUFFIXES = (".txt", ".seg", ".labels")
 _LABEL_SUFFIXES = (*SUFFIXES, *_TEXT_SUFFIXES, ".npy")
+_INPUTS = {"mesh": "meshes", "image": "images", "graph": "clouds or graphs"}
 
 
 class Truth:
@@ -182,21 +183,14 @@ def _segmenter(source: Path, model: str | None, device: str) -> GraphSegmenter:
     from ..mesh import MeshSegmenter
     from ..mesh.files import has_faces
     from ..segment.graph_segmenter import GraphSegmenter
+    from ..segment.model_file import domain_of
 
     kind = MeshSegmenter if has_faces(source) else GraphSegmenter
     if model is None:
         return kind(device=device)
-    try:
-        return kind.load(model, device)
-    except ValueError as error:
-        for domain, inputs in (
-            ("mesh", "meshes"),
-            ("image", "images"),
-            ("graph", "clouds or graphs"),
-        ):
-            if f"its domain is {domain!r}" in str(error):
-                raise ValueError(f"{model} was trained on {inputs}, unlike {source}") from error
-        raise
+    if (domain := domain_of(Path(model))) in _INPUTS and domain != kind._kind.domain:
+        raise ValueError(f"{model} was trained on {_INPUTS[domain]}, unlike {source}")
+    return kind.load(model, device)
 
 
 def _graph(

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ..segment.extras import import_extra
 from .network import STRIDE
 
 
@@ -21,10 +22,7 @@ class Backbone(nn.Module):
 
     def __init__(self, name: str, channels: int, pretrained: bool) -> None:
         super().__init__()
-        try:
-            import timm
-        except ModuleNotFoundError as error:
-            raise ValueError(f"the backbone {name!r} needs timm: pip install timm") from error
+        timm = import_extra("timm", "backbone")
         # timm also takes addresses and paths, which a model file must not be able to name.
         if not timm.is_model(name) or ":" in name or "/" in name:
             raise ValueError(f"timm has no model named {name!r}")
@@ -47,10 +45,8 @@ class Backbone(nn.Module):
             size = [side // STRIDE * self.patch for side in image.shape[2:]]
             image = F.interpolate(image, size, mode="bilinear", antialias=True)
         maps = self.network.eval()(image.contiguous(memory_format=torch.channels_last))
-        return [m.movedim(3, 1) for m in maps] if self._channels_last() else maps
-
-    def _channels_last(self) -> bool:
-        return getattr(self.network, "output_fmt", None) == "NHWC"
+        channels_last = getattr(self.network, "output_fmt", None) == "NHWC"
+        return [m.movedim(3, 1) for m in maps] if channels_last else maps
 
 
 def _options(plain: Any) -> tuple[dict[str, Any], int | None]:

@@ -38,8 +38,6 @@ class MeshFile:
         rows: The file's face behind each triangle of `data`.
     """
 
-    suffix = ".ply"
-
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
         with reading(self.path):

@@ -138,7 +138,7 @@ def test_a_pretrained_transformer_knows_what_belongs_together(timm):
 
 def test_a_backbone_without_timm_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "timm", None)
-    with pytest.raises(ValueError, match="pip install timm"):
+    with pytest.raises(ValueError, match=r"needs timm.*pyg-merge\[backbone\]"):
         fit(Segmenter("resnet18"))
 
 
