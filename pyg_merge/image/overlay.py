@@ -40,7 +40,8 @@ def draw_volume(
     volume: NDArray[Any], labels: NDArray[np.integer], spacing: Sequence[float] | None = None
 ) -> NDArray[np.uint8]:
     """The middle slices of a volume [Z, Y, X] or [Z, Y, X, C], as `draw_grid` lays them out."""
-    grid = Grid(Stack(volume, "ZYXC"[: volume.ndim]), spacing=tuple(spacing) if spacing else None)
+    sizes = None if spacing is None else tuple(spacing)
+    grid = Grid(Stack(volume, "ZYXC"[: volume.ndim]), spacing=sizes)
     return draw_grid(grid, Stack(labels, "ZYX"))
 
 

@@ -27,7 +27,7 @@ class Tally(NamedTuple):
     def of(cls, labels: NDArray[np.integer], pixels: NDArray[Any] | None, box: Box) -> Tally:
         """From the labels in a box, and its pixels [..., C]."""
         flat = labels.ravel()
-        runs = np.flatnonzero(np.diff(flat, prepend=flat[0] - 1))
+        runs = np.flatnonzero(np.append(True, flat[1:] != flat[:-1]))
         ids, row = np.unique(flat[runs], return_inverse=True)
         row = row.repeat(np.diff(runs, append=len(flat)))
         places: Any = np.indices(labels.shape, sparse=True)
@@ -42,12 +42,8 @@ class Tally(NamedTuple):
             np.bincount(row, x if x is None else np.broadcast_to(x, labels.shape).ravel())
             for x in terms
         ]
-        boxes = np.array(
-            [
-                [(s.start, s.stop) for s in found]
-                for found in scipy.ndimage.find_objects(row.reshape(labels.shape) + 1)
-            ]
-        )
+        found = scipy.ndimage.find_objects(row.reshape(labels.shape) + 1)
+        boxes = np.array([[(s.start, s.stop) for s in own] for own in found])
         corner, kept = [span.start for span in box], ids != 0
         parts = (
             ids.astype(np.int64),
