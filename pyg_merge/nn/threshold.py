@@ -73,7 +73,8 @@ def partition_score(
     """The mean over graphs of `metric(regions, labels)`, by default the adjusted Rand index.
 
     The sparse `model` and `data` are as in `choose_threshold`; put `model` in `eval()` first.
-    Region ids are read as the losses read them, and unlabelled nodes are left out.
+    Region ids are read as the losses read them, and unlabelled nodes are left out. The truth comes
+    first, as in scikit-learn and unlike in `pyg_merge.metrics`, and a higher score must be better.
     """
     measure = metric or _adjusted_rand_index
     device = next((parameter.device for parameter in model.parameters()), None)
