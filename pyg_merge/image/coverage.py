@@ -59,6 +59,11 @@ class Coverage(NamedTuple):
 
 
 def _thin_runs(counts: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """The runs of one or two slices with far more labelled pixels than the slices beside them.
+
+    >>> np.flatnonzero(_thin_runs(np.array([0, 9, 0, 9, 9, 0, 9, 9, 9]))).tolist()
+    [1, 3, 4]
+    """
     marks, padded = np.zeros(len(counts), bool), np.pad(counts, 1)
     for length in range(1, min(3, len(counts))):
         for start in range(len(counts) - length + 1):

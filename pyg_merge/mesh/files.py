@@ -127,7 +127,11 @@ def _areas(corners: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def _fans(polygons: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Triangles, and the polygon of each. A face with too few corners repeats its last."""
+    """Triangles, and the polygon of each. A face with too few corners repeats its last.
+
+    >>> [part.tolist() for part in _fans([[4, 5, 6, 7], [8, 9]])]
+    [[[4, 5, 6], [4, 6, 7], [8, 9, 9]], [0, 0, 1]]
+    """
     sides = np.fromiter(map(len, polygons), np.int64)
     if not sides.all():
         raise ValueError("a face has no vertices")
@@ -140,7 +144,11 @@ def _fans(polygons: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[np.int64]]
 
 
 def _majority(group: NDArray[Any], labels: NDArray[Any], weight: NDArray[Any]) -> NDArray[np.int64]:
-    """The label with the most weight in each group."""
+    """The label with the most weight in each group.
+
+    >>> _majority(np.array([0, 0, 0, 1]), np.array([7, 7, 9, 7]), np.array([1, 1, 3, 1])).tolist()
+    [9, 7]
+    """
     ids, labels = np.unique(labels, return_inverse=True)
     keys, entry = np.unique(group * len(ids) + labels, return_inverse=True)
     keys = keys[np.lexsort([-np.bincount(entry, weight), keys // len(ids)])]

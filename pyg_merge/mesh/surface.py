@@ -136,7 +136,13 @@ def _distinct(face: Ints, num_vertices: int, sound: NDArray[np.bool_]) -> tuple[
 
 
 def _shared_sides(face: Ints, num_vertices: int) -> tuple[Ints, NDArray[np.bool_]]:
-    """Each two sides (3 × face + corner) on one edge, and whether no third lies on it."""
+    """Each two sides (3 × face + corner) on one edge, and whether no third lies on it.
+
+    Here the edge 1-2 starts at corner 1 of face 0, and at corner 0 of face 1:
+
+    >>> [part.tolist() for part in _shared_sides(np.array([[0, 1, 2], [2, 1, 3]]), 4)]
+    [[[1], [3]], [True]]
+    """
     following = np.roll(face, -1, axis=1)
     key = (np.minimum(face, following) * num_vertices + np.maximum(face, following)).ravel()
     order = np.argsort(key, kind="stable")
