@@ -84,7 +84,7 @@ def _config(grids: list[Grid]) -> ImageConfig:
         spacing=first.spacing and list(first.spacing),  # type: ignore[arg-type]
         boundaries=first.boundaries is not None,
         offsets=None if first.offsets is None else [list(step) for step in first.offsets],
-        invert=first.invert,
+        invert=first.invert and first.boundaries is not None,
         boundary_channel=first.boundaries.channel if first.boundaries else None,
     )
     plain = len(first.shape) == 2 and not config.boundaries

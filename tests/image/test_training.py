@@ -151,6 +151,13 @@ def test_mixed_sizes_kinds_and_annotators_train_together():
     assert segmenter.segment(colour, 3).max() == 3
 
 
+def test_a_network_does_not_inherit_how_to_read_boundary_maps():
+    maps = [1.0 - find_boundaries(y) for y in LABELS[:2]]
+    segmenter = Segmenter().fit(None, LABELS[:2], boundaries=maps, invert=True, steps=1)
+    assert segmenter.config.invert
+    assert not fit(segmenter, background=False).config.invert
+
+
 def test_class_labels_are_split_along_ignored_lines():
     cell = 255 * (1 - np.eye(4, dtype=np.uint8))
     expected = np.triu(np.zeros((4, 4)) + 1, 1) + np.tril(np.zeros((4, 4)) + 2, -1) - 1
