@@ -138,7 +138,7 @@ def test_a_pretrained_transformer_knows_what_belongs_together(timm):
 
 def test_a_backbone_without_timm_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "timm", None)
-    with pytest.raises(ValueError, match="pip install timm"):
+    with pytest.raises(ValueError, match=r"needs timm.*pyg-merge\[backbone\]"):
         fit(Segmenter("resnet18"))
 
 
@@ -149,6 +149,13 @@ def test_mixed_sizes_kinds_and_annotators_train_together():
     segmenter = Segmenter().fit(images, labels, steps=4)
     assert all(weight.isfinite().all() for weight in segmenter.model.parameters())
     assert segmenter.segment(colour, 3).max() == 3
+
+
+def test_a_network_does_not_inherit_how_to_read_boundary_maps():
+    maps = [1.0 - find_boundaries(y) for y in LABELS[:2]]
+    segmenter = Segmenter().fit(None, LABELS[:2], boundaries=maps, invert=True, steps=1)
+    assert segmenter.config.invert
+    assert not fit(segmenter, background=False).config.invert
 
 
 def test_class_labels_are_split_along_ignored_lines():
