@@ -51,7 +51,7 @@ def _form(
     if backend not in _PACKAGES:
         raise ValueError(f"PYG_MERGE_BACKEND must be one of {list(_PACKAGES)}, not {backend!r}")
     package, form = _PACKAGES[backend].get(device.type), reference
-    if package and dtype != torch.float64 and (device.type != "cuda" or _has_triton(device)):
+    if package and dtype != torch.float64 and _can_run(package, device):
         forms = importlib.import_module(f"{__package__}.{package}")
         form = getattr(forms, reference.__name__, reference)
         if ordered and form in getattr(forms, "UNORDERED", ()):
@@ -60,13 +60,17 @@ def _form(
 
 
 @functools.cache
-def _has_triton(device: torch.device) -> bool:
-    """Whether the kernels can run. Windows lacks Triton, and slim containers its C compiler."""
+def _can_run(package: str, device: torch.device) -> bool:
+    """Windows lacks Triton, slim containers its C compiler, and a new Numba may break ours."""
     try:
-        importlib.import_module(f"{__package__}.cuda.runtime").check_support(device)
+        if package == "cpu":
+            importlib.import_module(f"{__package__}.cpu.probe").check_support()
+        elif device.type == "cuda":
+            importlib.import_module(f"{__package__}.cuda.runtime").check_support(device)
     except Exception as error:  # a failed build raises many kinds
+        compiler = "Numba" if package == "cpu" else "Triton"
         warnings.warn(
-            f"pyg_merge runs its slower plain-PyTorch forms on {device}, because Triton cannot "
+            f"pyg_merge runs its slower plain-PyTorch forms on {device}, because {compiler} cannot "
             f"run there ({error}). Set PYG_MERGE_BACKEND=reference to choose them.",
             stacklevel=1,
         )

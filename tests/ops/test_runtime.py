@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 KERNEL = """
 import numpy as np
 from pyg_merge.ops.cpu.sorting import accumulate
@@ -41,6 +43,30 @@ os.replace = refuse
     assert [path.suffix for path in tmp_path.rglob("*.nb*")] == [".nbc"] * 3
 
 
+def test_cached_kernels_run_without_numbas_compiler():
+    script = """
+import sys, torch
+from pyg_merge import ops
+print(ops.ranking(torch.tensor([0.2, 0.7, 0.5])).tolist(), "numba.np.arraymath" in sys.modules)
+"""
+    run(script)
+    assert run(script) == "[1, 2, 0] False"
+
+
+@pytest.mark.parametrize("name", ["codegen.get_host_cpu_features", "cgutils.alloca_once"])
+def test_a_change_in_numbas_internals_gives_the_plain_forms(name, tmp_path):
+    script = f"""
+import warnings, torch
+from numba.core import cgutils, codegen
+del {name}
+from pyg_merge import ops
+with warnings.catch_warnings(record=True) as caught:
+    print(ops.ranking(torch.tensor([0.2, 0.7, 0.5])).tolist(), *(w.message for w in caught))
+"""
+    output = run(script, NUMBA_CACHE_DIR=str(tmp_path))
+    assert output.startswith("[1, 2, 0]") and "because Numba cannot run" in output
+
+
 def test_a_fork_before_the_first_kernel_does_not_wait_for_lost_threads():
     script = """
 import os, signal, torch
@@ -60,7 +86,9 @@ def test_the_private_names_that_we_use_are_there():
     import torch
 
     from pyg_merge.ops import operator
+    from pyg_merge.ops.cpu.probe import check_support
 
+    check_support()
     assert operator.is_in_torch_dispatch_mode.__module__.startswith("torch")
     linear = torch.nn.Linear(1, 1)
     assert linear._forward_pre_hooks == linear._forward_hooks == {}

@@ -18,16 +18,23 @@ def cache_on_disk(dispatcher: Any) -> None:
     """It does nothing if no cache folder is writable."""
     with suppress(RuntimeError, AttributeError, ImportError):
         from numba.core.caching import FunctionCache
+        from numba.core.runtime import rtsys
 
         cache = FunctionCache(dispatcher.py_func)
         cache._cache_file = _Files(cache._cache_file, cache._impl.filename_base)
-        save = cache.save_overload
+        save, load, start = cache.save_overload, cache._load_overload, rtsys.initialize
+
+        def load_quickly(signature: Any, context: Any) -> Any:
+            """Numba would first import all that it needs to compile, which takes 0.3 s."""
+            with suppress(TypeError, AttributeError):
+                start(context)
+                return load(signature, context)
 
         def save_if_possible(*arguments: Any) -> None:
             with suppress(OSError):
                 save(*arguments)
 
-        cache.save_overload = save_if_possible
+        cache.save_overload, cache.load_overload = save_if_possible, load_quickly
         dispatcher._cache = cache
 
 
