@@ -60,17 +60,25 @@ class Hierarchy:
 
     @classmethod
     def build(
-        cls, graph: Graph, rule: Rule, thresholds: list[float], *fields: Any, settle: bool = False
+        cls,
+        graph: Graph,
+        rule: Rule,
+        thresholds: list[float],
+        size: Tensor,
+        batch: Tensor,
+        leaves: Tensor | NDArray[np.int32] | None,
+        threshold: float,
+        settle: bool = False,
     ) -> Hierarchy:
         """Run `rule` to the end at its own thresholds, and then at ever lower ones.
 
-        `fields` are `size`, `batch`, `leaves` and `threshold`. `settle` is as in `runs_of`.
+        With `settle`, each of `thresholds` repeats until nothing merges.
         """
         steps = run_to_end(graph, rule, runs_of(thresholds, settle))
         edges, scores = merges_of(steps)
         order = ops.ranking(scores)
         pairs = torch.stack([pick(ends, pick(edges, order)) for ends in graph.pairs])
-        (size, batch, leaves, threshold), bound = fields, None
+        bound = None
         if rule.max_size is not None:
             u, v = outcome(steps).cluster[graph.pairs]
             bound = rule.max_size * graph.unit, graph.pairs[:, u != v]
@@ -264,6 +272,8 @@ def run_to_end(graph: Graph, rule: Rule, runs: Sequence[Sequence[float]]) -> lis
     for thresholds in runs:
         graph, more = run_rounds(rule, graph, thresholds, None)
         steps += more
+        if thresholds[-1] <= rule.floor:
+            break
     return steps
 
 
@@ -298,7 +308,11 @@ def merges_of(steps: list[Step], weakest: Tensor | None = None) -> tuple[Tensor,
 
 
 def _forest(pairs: Tensor, score: Tensor, step: Round) -> Tensor:
-    """Which of a round's chosen `pairs` to keep, so that the best close no cycle."""
+    """Which of a round's chosen `pairs` to keep, so that the best close no cycle.
+
+    A cluster of n nodes has a cycle if it has n pairs or more. Of 0-1, 1-2 and 0-2 at 0.9, 0.8 and
+    0.7, the last is dropped.
+    """
     cluster, first = step.partition
     joined = pick(cluster, pairs[0])
     cyclic = joined.bincount(minlength=len(first)) >= cluster.bincount(minlength=len(first))

@@ -34,6 +34,8 @@ def run_rounds(
         if graph.num_edges == 0:
             break
         graph = graph.contract(step.partition)
+        if threshold <= rule.floor and step.score.max() <= rule.floor:
+            break
     else:
         budget = graph.num_nodes + 1 if rounds is None else rounds - len(steps)
         graph, last_steps, _ = _converge(rule, graph, thresholds[-1], budget, None)

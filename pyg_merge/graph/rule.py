@@ -1,5 +1,6 @@
 """One round: how its edges are scored, and which of them merge."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -45,6 +46,8 @@ class Rule:
     """The chance that a pair cannot merge in a round."""
     rounds: int | None = None
     """The most rounds that will run."""
+    floor: float = -math.inf
+    """Rounds may stop once no pair scores above this: no cut there takes a later merge."""
 
     def round(self, graph: Graph, threshold: float) -> tuple[Graph, Round]:
         """The round, and `graph` with what later rounds need to know of it."""

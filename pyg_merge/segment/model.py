@@ -1,7 +1,8 @@
 """A whole model: a domain's network, the scorer of regions, and their settings."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -145,13 +146,13 @@ class Model(nn.Module):
         return Rule(score, "absorb")
 
     @torch.no_grad()
-    def hierarchy(self, regions: RegionGraph) -> Hierarchy:
-        """Merge described fragments to the end."""
+    def hierarchy(self, regions: RegionGraph, floor: float = -math.inf) -> Hierarchy:
+        """Merge described fragments to the end, or as far as cuts at `floor` and above need."""
         graph, size, leaves, batch = regions
         batch = size.new_zeros((), dtype=torch.long).expand(len(size)) if batch is None else batch
         schedule, threshold = list(self.config.schedule), self.config.threshold
-        fields = size, batch, leaves, threshold
-        return Hierarchy.build(graph, self.rule(), schedule, *fields, settle=self.config.settle)
+        rule, settle = replace(self.rule(), floor=floor), self.config.settle
+        return Hierarchy.build(graph, rule, schedule, size, batch, leaves, threshold, settle)
 
 
 def _priority(chance: Tensor, graph: Graph, config: Config) -> Tensor:
