@@ -9,7 +9,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from pyg_merge.ops.cpu import threads, vectors
+from pyg_merge.ops import vectors
+from pyg_merge.ops.cpu import threads
 
 
 @contextmanager

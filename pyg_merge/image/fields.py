@@ -9,13 +9,23 @@ from torch import Tensor
 Take = Callable[[Tensor], Tensor]
 
 
+class Maps(NamedTuple):
+    """Channels [C, ...] over a tile. An image's may be coarser than it, and reach beyond it."""
+
+    values: Tensor
+    factor: int = 1
+    """The pixels to a value, along each axis."""
+    corner: tuple[int, ...] = (0, 0)
+    """Where the tile starts in them, in pixels."""
+
+
 class Fields(NamedTuple):
     """The values in a tile, from which its fragments are cut and described."""
 
     strength: Tensor
     """The smoothed chance of a boundary, whose basins are the fragments."""
-    nodes: Tensor | None
-    """[C, ...]: what fragments take the means of. With a zoom, at the network's resolution."""
+    nodes: Sequence[Maps]
+    """What fragments take the means of."""
     contacts: Callable[[int, Take], list[Tensor]]
     """For an axis, the features of contacts between pixels and the ones before them.
 

@@ -15,7 +15,7 @@ from .. import ops
 from ..ops import flatnonzero, pick, segment_mean
 from ..segment.region_graph import Contacts
 from .boxes import Box, overlap, shape_of, whole, within
-from .fields import Fields, Take, shifted
+from .fields import Fields, Maps, Take, shifted
 from .grid import Grid
 
 
@@ -66,12 +66,13 @@ def cut_tile(fields: Fields, grid: Grid, tile: Box, block: int | None = None) ->
     labels, lowest = ops.basins(strength, zones, fields.walls if ids is None else None)
     count = len(lowest) + 1
     area = labels.flatten().bincount(minlength=count)
-    if fields.nodes is None:
+    if not fields.nodes:
         place = torch.stack(torch.unravel_index(lowest, labels.shape), dim=1)
         place += place.new_tensor([span.start for span in within(tile, grid.box)])
         x = torch.cat([pick(strength.flatten(), lowest)[:, None], place], dim=1)
     else:
-        x = _node_means(fields.nodes, fields.foreground, labels, grid.zoom, area)[1:]
+        extra = [] if fields.foreground is None else [Maps(fields.foreground[None])]
+        x = torch.cat([_means(maps, labels, count) for maps in (*fields.nodes, *extra)], dim=1)[1:]
     names = lowest[:0] if ids is None else pick(ids.flatten(), lowest)
     contacts = _contacts(fields, labels, count, grid.stretch)
     faces = {
@@ -128,36 +129,10 @@ def _superpixels(grid: Grid, tile: Box) -> Tensor:
     return torch.from_numpy(ids.astype(np.int64, order="C"))
 
 
-def _node_means(
-    nodes: Tensor, foreground: Tensor | None, labels: Tensor, zoom: int, area: Tensor
-) -> Tensor:
-    """Each label's means of `nodes`, and then of any `foreground`.
-
-    With a zoom, a run of pixels that share a fragment and a value is taken at once. For 3:
-
-        labels  0 0 0 0 1 1      runs start at  0 3 4      read the cells  0 1 1
-        cells   0 0 0 1 1 1      with lengths   3 1 2
-    """
-    fragment, count = labels.flatten(), len(area)
-
-    def means(values: Tensor) -> Tensor:
-        total = values.new_zeros(len(values), count).index_add_(1, fragment, values.flatten(1))
-        return (total / area.clamp(min=1)).T
-
-    if zoom == 1:
-        fragment = fragment.long()
-        x = means(nodes)
-    else:
-        width = labels.size(1)
-        starts = labels != labels.roll(1, 1)
-        starts[:, ::zoom] = True
-        place = flatnonzero(starts.flatten())
-        length = place.diff(append=place.new_full((1,), len(fragment)))
-        cell = place // (width * zoom) * nodes.size(2) + place % width // zoom
-        values = pick(nodes.flatten(1).T.contiguous(), cell)
-        x = segment_mean(values, pick(fragment, place).long(), length, count)[0]
-    extra = [] if foreground is None else [means(foreground[None])]
-    return torch.cat([x, *extra], dim=1)
+def _means(maps: Maps, labels: Tensor, count: int) -> Tensor:
+    """A volume's slices lie one below the other, as one tall image."""
+    values, factor, corner = maps
+    return ops.label_means(values.flatten(1, -2), labels.flatten(0, -2), count, factor, *corner)
 
 
 def _take(places: Tensor, values: Tensor) -> Tensor:

@@ -36,7 +36,7 @@ class Runner:
         return np.empty(shape, np.float32)
 
 
-class Window(NamedTuple):
+class Contents(NamedTuple):
     """What a box of a grid holds."""
 
     image: Tensor | None
@@ -133,7 +133,7 @@ class Grid:
         known = [mask for mask in masks if mask is not None and not mask.all()]
         return image, maps, np.logical_and.reduce(known) if known else None
 
-    def read(self, box: Box) -> Window:
+    def read(self, box: Box) -> Contents:
         image, maps, valid = self.values(box)
         image = image if self.channels else None
         if image is not None:
@@ -146,7 +146,7 @@ class Grid:
             maps = _planes(maps) if (low, high) == (0, 1) else (_planes(maps) - low) / (high - low)
             maps = maps.clamp_(0, 1)
             maps = maps if valid is None else maps.where(torch.from_numpy(valid), 1)
-        return Window(image, maps, valid)
+        return Contents(image, maps, valid)
 
 
 def _planes(values: NDArray[Any]) -> Tensor:

@@ -7,7 +7,7 @@ from ..graph.graph import Graph
 from ..ops import pick
 from ..segment.model import AverageLinkage
 from .boxes import Box, crop, widen, with_axis, within
-from .fields import Fields, Take, shifted, smooth, strength_of
+from .fields import Fields, Maps, Take, shifted, smooth, strength_of
 from .grid import Grid, Offsets
 
 _MARGIN = 3
@@ -54,13 +54,13 @@ def map_fields(grid: Grid, tile: Box, device: torch.device, learned: bool) -> Fi
         # Smoothing blurs a wall between two pixels, but no basin should cross it.
         walls = torch.stack([x[place] > (2 * strength[place]).clamp_(min=0.5) for x in chances])
         far = [(o, maps[k][place]) for k, o in enumerate(grid.offsets) if sum(map(abs, o)) > 1]
-    nodes = brightness = None
+    nodes, brightness = [], None
     if learned:
         parts = [level[None], *(_above(level, step)[None] for step in _LEVELS)]
         if image is not None:
             image = image.to(device)
             parts, brightness = [*parts, image, image.abs()], image.mean(0)
-        nodes = torch.cat([crop(part, place) for part in parts])
+        nodes = [Maps(torch.cat([crop(part, place) for part in parts]))]
 
     def contacts(axis: int, take: Take) -> list[Tensor]:
         def sides(values: Tensor) -> tuple[Tensor, Tensor]:

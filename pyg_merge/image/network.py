@@ -1,11 +1,12 @@
 """The convolutional network that turns pixels into node and edge features."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 STRIDE = 16
 """The sides of the network's input are multiples of this."""
@@ -22,7 +23,7 @@ _WIDTHS = (16, 32, 48, 64)
 _COLOR_BASIS = ((1 / 3, 1 / 3, 1 / 3), (1.5, -1.5, 0.0), (0.75, 0.75, -1.5))
 
 
-class Fields(NamedTuple):
+class Outputs(NamedTuple):
     """What the network predicts for a batch of images [B, C, H, W]."""
 
     boundary: Tensor
@@ -35,15 +36,28 @@ class Fields(NamedTuple):
     """[B, 3, H, W], if asked for: logits of lying in an object, and the way to its centre."""
 
 
-def _conv(inputs: int, outputs: int, size: int = 3, stride: int = 1, gap: int = 1) -> nn.Sequential:
-    conv = nn.Conv2d(inputs, outputs, size, stride, padding=gap, dilation=gap, bias=False)
-    return nn.Sequential(conv, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+class _Conv(nn.Sequential):
+    """A convolution, BatchNorm and ReLU. For inference, the first two are one."""
+
+    def __init__(
+        self, inputs: int, outputs: int, size: int = 3, stride: int = 1, gap: int = 1
+    ) -> None:
+        conv = nn.Conv2d(inputs, outputs, size, stride, padding=gap, dilation=gap, bias=False)
+        super().__init__(conv, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+
+    def forward(self, x: Tensor) -> Tensor:
+        conv, norm, relu = cast(Any, self)
+        if norm.training or torch.is_grad_enabled():
+            return super().forward(x)
+        statistics = norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
+        weight, bias = fuse_conv_bn_weights(conv.weight, None, *statistics)
+        return relu(F.conv2d(x, weight, bias, conv.stride, conv.padding, conv.dilation))
 
 
 class _Residual(nn.Module):
     def __init__(self, width: int, gap: int = 1) -> None:
         super().__init__()
-        self.change = _conv(width, width, gap=gap)
+        self.change = _Conv(width, width, gap=gap)
 
     def forward(self, x: Tensor) -> Tensor:
         return x + self.change(x)
@@ -52,6 +66,13 @@ class _Residual(nn.Module):
 def resize(x: Tensor, size: tuple[int, ...]) -> Tensor:
     """Bring maps [B, C, h, w] to `size` bilinearly."""
     return x if x.shape[2:] == size else F.interpolate(x, size, mode="bilinear")
+
+
+def _unfold(x: Tensor) -> Tensor:
+    """`pixel_shuffle` by 2, into whole planes, which is faster to do and to read."""
+    return (
+        x.unflatten(1, (-1, 2, 2)).permute(0, 1, 4, 2, 5, 3).contiguous().flatten(4).flatten(2, 3)
+    )
 
 
 def local_contrast(x: Tensor) -> Tensor:
@@ -86,16 +107,16 @@ class PixelNetwork(nn.Module):
         self.register_buffer("color_basis", color_basis, persistent=False)
         self.down = nn.ModuleList(
             [
-                nn.Sequential(_conv(2 * channels + slab, a, size=4, stride=2), _conv(a, a)),
-                nn.Sequential(_conv(a, b, stride=2), _Residual(b)),
-                nn.Sequential(_conv(b, c, stride=2), _Residual(c), _Residual(c)),
-                nn.Sequential(_conv(c, d, stride=2), _Residual(d), _Residual(d, gap=2)),
+                nn.Sequential(_Conv(2 * channels + slab, a, size=4, stride=2), _Conv(a, a)),
+                nn.Sequential(_Conv(a, b, stride=2), _Residual(b)),
+                nn.Sequential(_Conv(b, c, stride=2), _Residual(c), _Residual(c)),
+                nn.Sequential(_Conv(c, d, stride=2), _Residual(d), _Residual(d, gap=2)),
             ]
         )
         self.narrow = nn.ModuleList(
             nn.Conv2d(wide, narrow, 1, bias=False) for wide, narrow in ((b, a), (c, b), (d, c))
         )
-        self.up = nn.ModuleList(_conv(width, width) for width in (a, b, c))
+        self.up = nn.ModuleList(_Conv(width, width) for width in (a, b, c))
         self.boundary = nn.Conv2d(a, 2 * 4, 3, padding=1)
         self.objects = nn.Conv2d(a, 3 * 4, 3, padding=1)
         self.wide = nn.Conv2d(b, 2 * len(REACHES), 1)
@@ -132,7 +153,7 @@ class PixelNetwork(nn.Module):
             raise ValueError("`encoder` must return a tensor [B, C, h, w], or a list of them")
         return maps
 
-    def forward(self, image: Tensor, objects: bool = False) -> Fields:
+    def forward(self, image: Tensor, objects: bool = False) -> Outputs:
         image, slab = image.tensor_split([len(self.color_basis)], dim=1)
         extras = list(zip(self._adapter_levels, self.adapters, self._encode(image), strict=True))
         x = (self.color_basis @ image.flatten(2)).reshape(image.shape)
@@ -147,7 +168,7 @@ class PixelNetwork(nn.Module):
             coarse = resize(self.narrow[level](levels[level + 1]), levels[level].shape[2:])
             levels[level] = self.up[level](levels[level] + coarse)
         half, quarter = levels[:2]
-        boundary = F.pixel_shuffle(self.boundary(half).float(), 2)
-        found = F.pixel_shuffle(self.objects(half).float(), 2) if objects else None
+        boundary = _unfold(self.boundary(half).float())
+        found = _unfold(self.objects(half).float()) if objects else None
         wide, embedding = self.wide(quarter).float(), self.embedding(quarter).float()
-        return Fields(boundary, wide, embedding, found)
+        return Outputs(boundary, wide, embedding, found)

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from .boxes import Box, crop, shape_of, whole, widen, within
-from .fields import Fields, Take, shifted, strength_of
+from .fields import Fields, Maps, Take, shifted, strength_of
 from .grid import Grid
 from .network import OFFSET_UNIT, REACHES, STRIDE, PixelNetwork, resize
 
@@ -44,10 +44,13 @@ def network_fields(network: PixelNetwork, grid: Grid, tile: Box, objects: bool) 
         network, image.to(device), within(near, seen), within(inner, seen), objects
     )
     if found is not None:  # the parts of an object agree on where its centre is
+        centres = crop(found[1:], within(inner, near)).clone()
         for axis, (span, own) in enumerate(zip(inner, grid.box, strict=True)):
             place = torch.arange(span.start, span.stop, device=device) - own.start * (zoom == 1)
             place = place.view(-1, *[1] * (len(tile) - 1 - axis)) * grid.stretch[axis]
-            nodes[axis] = crop(found[1 + axis], within(inner, near)) + place / OFFSET_UNIT
+            centres[axis] += place / OFFSET_UNIT
+        nodes[:1] = Maps(centres), nodes[0]._replace(values=nodes[0].values[len(tile) :])
+    nodes = [Maps(v, factor * zoom, tuple(k * zoom for k in at)) for v, factor, at in nodes]
     strength = strength_of(list(edges[:, 0].sigmoid()), grid.stretch)
     logit, place = None if found is None else found[0], (..., *within(inner, near))
     if zoom > 1:
@@ -112,19 +115,26 @@ def _centre_gap(way: Tensor) -> Tensor:
 
 
 def _nodes(network: PixelNetwork, embedding: Tensor, images: Tensor, box: Box) -> Tensor:
-    """The embedding and the colours [B, C, *box] of images."""
-    full = resize(embedding.contiguous(), tuple(4 * n for n in embedding.shape[2:]))
-    full, colours = crop(full, box), network.color_basis @ crop(images, box).flatten(2)
-    return torch.cat([full, colours.unflatten(2, full.shape[2:])], dim=1)
+    """The embedding and the colours [B, C, *box] of slices."""
+    spare = F.pad(embedding, (0, 0, 0, 0, 0, images.size(1)))
+    size = tuple(4 * n for n in embedding.shape[2:])
+    nodes = crop(resize(spare.contiguous(memory_format=torch.channels_last), size), box)
+    nodes[:, embedding.size(1) :] = _colours(network, crop(images, box))
+    return nodes
+
+
+def _colours(network: PixelNetwork, images: Tensor) -> Tensor:
+    return (network.color_basis @ images.flatten(2)).view(images.shape)
 
 
 def _image(
     network: PixelNetwork, image: Tensor, box: Box, inner: Box, objects: bool
-) -> tuple[Tensor, Tensor, Tensor | None]:
+) -> tuple[Tensor, list[Maps], Tensor | None]:
     """An image's logits of boundaries and of objects in a box, and node features in an `inner`."""
     lone = F.pad(image, (0, 0, 0, 0, 0, network.slab)) if network.slab else image
     edges, embedding, found = _run(network, lone[None], objects)
-    nodes = _nodes(network, embedding, image[None], inner)[0]
+    corner = tuple(span.start for span in inner)
+    nodes = [Maps(embedding[0], 4, corner), Maps(_colours(network, image[None])[0], 1, corner)]
     return crop(edges[0], box), nodes, None if found is None else crop(found[0], box)
 
 
@@ -135,7 +145,7 @@ def _volume(
     inner: Box,
     objects: bool,
     stretch: tuple[int, ...],
-) -> tuple[Tensor, Tensor, Tensor | None]:
+) -> tuple[Tensor, list[Maps], Tensor | None]:
     """The same for a volume, as means over the slices that show them.
 
     Slices are stretched to have square pixels, and then count for less. Node features come from
@@ -179,7 +189,8 @@ def _volume(
                 wide = tuple(slice(s.start * n, s.stop * n, n) for s, n in spans)
                 nodes.append(_nodes(network, embedding, images[:, : len(image)], wide))
     sharpest = shares.index(max(shares))
-    return edges, torch.cat(nodes)[within(inner, box)[sharpest]].movedim(0, 1 + sharpest), found
+    stacked = torch.cat(nodes)[within(inner, box)[sharpest]].movedim(0, 1 + sharpest)
+    return edges, [Maps(stacked)], found
 
 
 def _unstretch(maps: Tensor, factors: list[int], box: Box, along: int | None = None) -> Tensor:

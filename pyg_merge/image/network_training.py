@@ -14,7 +14,7 @@ from ..segment.training import rate_factor
 from .boxes import shape_of
 from .crops import Batch, Example, close_gaps, find_sights, random_batch
 from .muon import Muon
-from .network import STRIDE, Fields, PixelNetwork
+from .network import STRIDE, Outputs, PixelNetwork
 from .samples import Sample
 
 _PIXELS = 102_400  # in a step
@@ -48,7 +48,7 @@ def _cross_entropy(logit: Tensor, votes: Tensor, apart_weight: float = 1.0) -> T
     return loss.sum() / known.sum().clamp(min=1)
 
 
-def _loss(fields: Fields, batch: Batch) -> Tensor:
+def _loss(fields: Outputs, batch: Batch) -> Tensor:
     cells = fields.embedding.flatten(2).permute(2, 0, 1).contiguous()
     one, other = (cells.index_select(0, ends) for ends in batch.pairs)
     distance = (one - other).abs().mean(2).T

@@ -36,8 +36,10 @@ class Scale(NamedTuple):
         varies = values != neighbours
         low, high = values.min(), values.max()
         if varies.any():
-            low, high = np.quantile([values[varies], neighbours[varies]], [_TAIL, 1 - _TAIL])
-            noise = np.median(np.abs(values - neighbours)[varies])
+            some = np.flatnonzero(varies)
+            some = some[:: 7 if len(some) > SAMPLE else 1]  # in step with no usual channel count
+            low, high = np.quantile([values[some], neighbours[some]], [_TAIL, 1 - _TAIL])
+            noise = np.median(np.abs(values[some] - neighbours[some]))
             margin = max(_RANGES * (high - low), _NOISES * noise * (varies.mean() > 0.05))
             low, high = low - margin, high + margin
         usual = values[varies | ((values >= low) & (values <= high))].clip(low, high)
@@ -100,7 +102,9 @@ def sample(pixels: NDArray[Any], valid: NDArray[np.bool_] | None, share: float) 
     places = range(math.prod(pixels.shape[:-1])) if valid is None else np.flatnonzero(valid)
     picks = np.arange(len(places) if share >= 1 else math.ceil(share * len(places) - 1e-6))
     if share < 1:  # multiples of the golden ratio fall in step with no pattern of the image
-        picks = np.sort((picks * 0.6180339887 % 1 * len(places)).astype(np.int64))
+        picks = (np.modf(picks * 0.6180339887)[0] * len(places)).astype(np.int64)
     picks = np.stack([picks, np.minimum(picks + 1, len(places) - 1)])
     picks = picks if isinstance(places, range) else places[picks]
+    if pixels.flags.c_contiguous:
+        return pixels.reshape(-1, pixels.shape[-1]).take(picks, axis=0).astype(np.float64)
     return pixels[np.unravel_index(picks, pixels.shape[:-1])].astype(np.float64)

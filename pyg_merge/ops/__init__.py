@@ -17,11 +17,12 @@ from .linear import linear_relu, row_mean
 from .matrices import dense_pairs, raise_equality, symmetrize
 from .means import neighbor_mean, segment_mean
 from .reference import basins as watershed
-from .reference import choices, edges, forests, selection, vectors
+from .reference import choices, edges, forests, selection
 from .reference.chunks import chunks
 from .reference.entropy import EPSILON, region_pairs
 from .reference.pages import ones
 from .scores import boundary_scores, pair_scores
+from .vectors import flatnonzero, pick
 
 undirected = primitive(edges.undirected)
 directed = primitive(edges.directed)
@@ -36,8 +37,7 @@ join_effects = primitive(choices.join_effects)
 softmax_gradient = primitive(choices.softmax_gradient)
 basins = primitive(watershed.basins)
 grid_contacts = primitive(watershed.grid_contacts)
-pick = primitive(vectors.pick)
-flatnonzero = primitive(vectors.flatnonzero)
+label_means = primitive(watershed.label_means)
 
 __all__ = [
     "EPSILON",
@@ -55,6 +55,7 @@ __all__ = [
     "flatnonzero",
     "grid_contacts",
     "join_effects",
+    "label_means",
     "linear_relu",
     "max_times",
     "neighbor_mean",

@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from scipy import ndimage
 from skimage.measure import label
 
 from pyg_merge import Segmenter
@@ -50,7 +51,7 @@ def test_a_tiled_graph_describes_its_pixels(segmenter, monkeypatch, zoom):
     lengths = graph.edge_weights.values(torch.float64).cpu() * zoom
     np.testing.assert_allclose(lengths, list(map(len, places)))
     small = torch.nn.functional.avg_pool2d(grid.read(grid.box).image, zoom, ceil_mode=True).mean(0)
-    seen = np.kron(small.numpy(), np.ones((zoom, zoom)))[:70, :101]
+    seen = ndimage.zoom(small.numpy(), zoom, order=1, mode="nearest", grid_mode=True)[:70, :101]
     brightness = np.bincount(labels.ravel(), seen.ravel())[1:] / area.cpu().numpy()
     np.testing.assert_allclose(graph.x[:, -3].cpu(), brightness, atol=1e-4)
 

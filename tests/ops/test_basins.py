@@ -3,6 +3,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import ndimage
 
 from pyg_merge import ops
 from pyg_merge.ops.reference.basins import basins
@@ -69,3 +70,17 @@ def test_basins_follow_the_steepest_descent(form, shape, levels, zoned, walled, 
     for number, first in enumerate(firsts.tolist(), start=1):
         assert found.flatten()[first] == number
         assert height.flat[first] == height[found.numpy() == number].min()
+
+
+@pytest.mark.parametrize(("channels", "factor"), [(1, 1), (3, 1), (13, 4), (37, 3), (2, 12)])
+def test_label_means_match_scipy(channels, factor, device):
+    rng = np.random.default_rng(channels)
+    maps = rng.normal(size=(channels, 9, 7)).astype("f")
+    large = ndimage.zoom(maps, (1, factor, factor), order=1, mode="nearest", grid_mode=True)
+    for top, left, bottom, right in ((0, 0, None, None), (2, 3, -1, -2)):
+        part = large[:, top:bottom, left:right]
+        labels = np.sort(rng.integers(1, 6, part.shape[1:]), axis=1).astype(np.int32)
+        expected = [part[:, labels == k].sum(1) / max((labels == k).sum(), 1) for k in range(7)]
+        given = (torch.from_numpy(a).to(device) for a in (maps, labels))
+        found = ops.label_means(*given, 7, factor, top, left)
+        np.testing.assert_allclose(found.cpu(), expected, atol=1e-5)

@@ -9,6 +9,7 @@ from .distances import distance_gradients, distance_scores
 from .edges import directed, overlap, undirected
 from .entropy import cross_entropy, cross_entropy_backward, region_entropy, region_entropy_backward
 from .forests import components, dendrogram, spanning_forest
+from .label_means import label_means
 from .matrices import (
     dense_pairs,
     raise_equality,
@@ -39,6 +40,7 @@ __all__ = [
     "flatnonzero",
     "grid_contacts",
     "join_effects",
+    "label_means",
     "max_times",
     "max_times_backward",
     "neighbor_mean",

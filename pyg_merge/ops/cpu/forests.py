@@ -18,7 +18,7 @@ def components(pairs: Tensor, chosen: Tensor | None, num_nodes: int) -> tuple[Te
     parts = spans(num_nodes, 2)
     cuts = offsets(each(lambda i, j: _count_roots(parent, i, j), parts))
     cluster, first = np.empty(num_nodes, np.int64), np.empty(cuts[-1], np.int64)
-    numbered = [(*part, cuts[k], first[cuts[k] : cuts[k + 1]]) for k, part in enumerate(parts)]
+    numbered = [(part[0], cuts[k], first[cuts[k] : cuts[k + 1]]) for k, part in enumerate(parts)]
     each(lambda *part: _number_roots(parent, *part, cluster), numbered)
     each(lambda i, j: _number_others(parent, i, j, cluster), parts)
     return torch.from_numpy(cluster), torch.from_numpy(first)
@@ -72,9 +72,7 @@ def _count_roots(parent: Array, start: int, stop: int) -> int:
 
 
 @kernel
-def _number_roots(
-    parent: Array, start: int, stop: int, number: int, first: Array, cluster: Array
-) -> None:
+def _number_roots(parent: Array, start: int, number: int, first: Array, cluster: Array) -> None:
     node, count = np.uint64(start), 0
     while count < len(first):
         cluster[node], first[np.uint64(count)] = number + count, node

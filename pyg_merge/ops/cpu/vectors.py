@@ -8,13 +8,12 @@ from ..reference import vectors
 from .runtime import Array, array, kernel
 from .threads import each, in_parallel, offsets, spans
 
-_LONG = 1 << 16
 _WORDS = {4: torch.int32, 8: torch.int64}
 
 
 def pick(rows: Tensor, index: Tensor) -> Tensor:
     word = _WORDS.get(rows.element_size())
-    if index.size(0) < _LONG or rows.dim() > 1 or rows.requires_grad or word is None:
+    if rows.dim() > 1 or rows.requires_grad or word is None:
         return vectors.pick(rows, index)
     source, places = array(rows.view(word)), array(index)
     out = np.empty(len(places), source.dtype)
@@ -24,8 +23,6 @@ def pick(rows: Tensor, index: Tensor) -> Tensor:
 
 
 def flatnonzero(condition: Tensor) -> Tensor:
-    if condition.size(0) < _LONG:
-        return vectors.flatnonzero(condition)
     marks, parts = array(condition), spans(condition.size(0), 1)
     cuts = offsets(int(np.count_nonzero(marks[i:j])) for i, j in parts)
     out = np.empty(cuts[-1], np.int64)

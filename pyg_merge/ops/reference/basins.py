@@ -67,3 +67,18 @@ def grid_contacts(labels: Tensor, count: int) -> tuple[Tensor, list[Tensor], Ten
         keys.append(u.minimum(v) * count + u.maximum(v))
     distinct, pair = torch.cat(keys).unique(return_inverse=True)
     return torch.stack([distinct // count, distinct % count]), places, pair
+
+
+def label_means(
+    maps: Tensor, labels: Tensor, count: int, factor: int, top: int, left: int
+) -> Tensor:
+    """The means [count, C] of `maps` [C, h, w] over each of the int32 `labels` [H, W], or 0.
+
+    The maps are enlarged bilinearly by `factor`, and the labels start at (top, left) in them.
+    """
+    if factor > 1:
+        maps = torch.nn.functional.interpolate(maps[None], scale_factor=factor, mode="bilinear")[0]
+    values = maps[:, top : top + labels.size(0), left : left + labels.size(1)].flatten(1)
+    label = labels.flatten().long()
+    total = values.new_zeros(len(values), count).index_add_(1, label, values)
+    return (total / label.bincount(minlength=count).clamp(min=1)).T.contiguous()

@@ -13,7 +13,7 @@ from .chunks import chunks
 
 def widest(tensor: Tensor) -> torch.dtype:
     """float64, if the tensor's device has it."""
-    return tensor.dtype if tensor.is_mps else torch.float64
+    return torch.float32 if tensor.is_mps else torch.float64
 
 
 def wide_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
