@@ -1,4 +1,4 @@
-"""Every kernel compiles for sm_90, with the arguments that its form launches it with."""
+"""Every kernel compiles for sm_90 with its form's arguments, and `launch` does as Triton would."""
 
 import json
 import os
@@ -41,6 +41,7 @@ def test_kernels_compile_for_sm_90(use, launches, forms, device, tmp_path, pytes
     for name in distinct:
         assert ".target sm_90" in built[name]["ptx"]
         assert built[name]["cubin_bytes"] > 0
+        assert built[name]["launches_alike"]
     assert "tf32" not in built["_linear"]["ptx"] + built["_score"]["ptx"]
     assert "fma.rn.f32" in built["_linear"]["ptx"]
     assert "fma.rn.f32" not in built["_forward"]["ptx"]

@@ -8,7 +8,7 @@ from torch import Tensor
 from .runtime import blocks, launch, launch_over, span
 
 _WARPS = 2
-_COLUMNS = 32 * _WARPS  # one per thread, so a thread reads back only what it wrote itself
+_COLUMNS = 32 * _WARPS
 _ENTRIES = 512
 
 
@@ -125,11 +125,13 @@ def _sweep(
         offer, offer_source = _cross(tree + turn, n, offer, offer_source, own, own_source)
         tl.store(value + place, offer, real)
         tl.store(source + place, offer_source, real)
+    tl.debug_barrier()
     for step in range(1, n):
         place = (graph + tl.load(tree + n - 1 - step)) * n + column
         own = tl.load(value + place, real, other=0)
         own_source = tl.load(source + place, real, other=0)
         offer, offer_source = _cross(tree + n - step, n, offer, offer_source, own, own_source)
+        tl.debug_barrier()
         tl.store(value + place, offer, real)
         tl.store(source + place, offer_source, real)
 

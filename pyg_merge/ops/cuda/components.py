@@ -6,8 +6,6 @@ Races decide which trees form, but never the result, which names a component by 
 
 The state is four int32 rows with an entry per node, coded so that all start at 0: the node XOR its
 parent; 1 if it is a first node; for a root, N minus the first node of its tree; and its root.
-Kernels take one item per thread. With fewer, several threads would hold the same item, and could
-disagree about a parent that is changing.
 """
 
 import torch
@@ -15,7 +13,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .runtime import THREADS, any_of, ends, launch_over, span
+from .runtime import THREADS, any_of, ends, latest, launch_over, span
 
 
 def components(pairs: Tensor, chosen: Tensor | None, num_nodes: int) -> tuple[Tensor, Tensor]:
@@ -62,7 +60,7 @@ def _elect(state: tl.tensor, count: tl.tensor, ITEMS: tl.constexpr) -> None:
     root = root_of(state, node.to(tl.int32), real)
     tl.store(roots + node, root, real)
     lead = (count - node).to(tl.int32)
-    ahead = real & (lead > tl.load(leads + root, real, volatile=True))  # spares most the queue
+    ahead = real & (lead > latest(leads + root, real))  # spares most the queue
     beaten = tl.atomic_max(leads + root, lead, ahead, sem="relaxed")
     ahead &= lead > beaten
     tl.atomic_add(is_first + node, 1, ahead, sem="relaxed")
@@ -94,10 +92,10 @@ def _rows(state: tl.tensor, count: tl.tensor) -> tuple[tl.tensor, ...]:
 
 @triton.jit
 def root_of(links: tl.tensor, node: tl.tensor, wanted: tl.tensor) -> tl.tensor:
-    link = tl.load(links + node, wanted, other=0, volatile=True)
+    link = latest(links + node, wanted)
     while any_of(link != 0):
         node ^= link
-        link = tl.load(links + node, link != 0, other=0, volatile=True)
+        link = latest(links + node, link != 0)
     return node
 
 

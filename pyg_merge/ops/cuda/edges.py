@@ -115,6 +115,7 @@ def _gather(
     key = tl.load(keys + edge, real, other=0)
     rank = tl.load(edge_map + edge, real, other=0) if table is None else tl.load(table + key) - 1
     new = rank - 1
+    tl.debug_barrier()
     tl.store(edge_map + edge, new, real)
     tl.store(pairs + new, key // clusters, new >= 0)
     tl.store(pairs + found + new, key % clusters, new >= 0)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..reference import forests
 from .components import components, root_of
-from .runtime import THREADS, any_of, ends, launch_over, span
+from .runtime import THREADS, any_of, ends, latest, launch_over, span
 
 _LONGEST = 4096  # edges; a larger component takes one thread longer than the reference takes
 
@@ -50,9 +50,10 @@ def _join_in_turn(
         edge = tl.load(order + place, live, other=0)
         u, v = ends(pairs, num_edges, edge, live)
         a, b = root_of(links, u.to(tl.int32), live), root_of(links, v.to(tl.int32), live)
-        a_size, b_size = tl.load(size + a, volatile=True), tl.load(size + b, volatile=True)
+        a_size, b_size = latest(size + a, a != b), latest(size + b, a != b)
         joins = (a != b) & (a_size + b_size <= limit)
         tl.store(links + tl.where(a_size < b_size, a, b), a ^ b, joins)
         tl.store(size + tl.where(a_size < b_size, b, a), a_size + b_size, joins)
         tl.store(taken + edge, joins, live)
+        tl.debug_barrier()
         place += 1

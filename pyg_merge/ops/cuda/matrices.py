@@ -79,6 +79,7 @@ def _raise(
     pair, own, mirror, real = _entries(pairs, n, count, PAIRS)
     e, a, s = tl.load(eq + own), tl.load(adj + own), tl.load(score + pair, real, other=0)
     value = e + (1 - e) * (s * a) if PAPER else tl.maximum(e, tl.minimum(s, a))
+    tl.debug_barrier()
     tl.store(eq + own, value, real & (value != e))
     tl.store(eq + mirror, value, real & (value != e))
 
@@ -107,6 +108,7 @@ def _raise_backward(
     else:
         de, lower = _step(e, tl.minimum(s, a)), _step(a, s)
         da, ds = (1 - de) * (1 - lower), (1 - de) * lower
+    tl.debug_barrier()
     tl.store(deq + own, both * de, live)
     tl.store(deq + mirror, 0.0, live)
     tl.store(dadj + own, both * da, live)

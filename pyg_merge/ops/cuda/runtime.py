@@ -3,6 +3,10 @@
 On all but the largest graphs the host's launches take longer than the GPU's work, so forms launch
 little and keep their scratch in one allocation. Kernels list counts that vary from call to call
 under `do_not_specialize`, or Triton would compile again for 1 and for a multiple of 16.
+
+Triton decides which threads hold an item: several may, and others in the next operation. All of
+them load it, and one stores it. So a barrier stands between a program's load and store of one
+place, in either order, and what other programs are changing is read with `latest`.
 """
 
 from typing import Any
@@ -14,6 +18,11 @@ from torch import Tensor
 
 THREADS = 128
 """The threads of a program, unless its launch gives `warps`."""
+
+DIRECT = not triton.knobs.runtime.interpret and triton.__version__.startswith(
+    ("3.4.", "3.5.", "3.6.", "3.7.", "3.8.", "3.9.")
+)
+"""Whether `launch` knows what this release specialises on, and how it calls a compiled kernel."""
 
 COMPILED: dict[tuple[Any, ...], Any] = {}
 
@@ -33,8 +42,8 @@ def launch(kernel: Any, grid: tuple[int, ...], first: Tensor, *rest: Any, warps:
     """Run a kernel on the device of `first`. The tensors that it writes must be contiguous.
 
     Triton takes longer to find a compiled kernel than to launch it, so those that it has returned
-    are kept here, under all that it specialises on. The compiler may not fuse multiplies with
-    adds: it could do so for some rows and not others.
+    are kept here, under all that it specialises on. That is not public, so other releases take the
+    plain launch. The compiler may not fuse multiplies with adds: it could do so for only some rows.
     """
     if not all(grid):
         return None
@@ -49,9 +58,9 @@ def launch(kernel: Any, grid: tuple[int, ...], first: Tensor, *rest: Any, warps:
         if isinstance(arg, Tensor):
             args[place] = arg = arg.contiguous()
             key += arg.dtype, arg.data_ptr() % 16
-        elif device >= 0:
+        elif DIRECT:
             key.append(arg >= 2**31 if kernel.params[place].do_not_specialize else arg)
-    if device >= 0 and (compiled := COMPILED.get(tuple(key))):
+    if DIRECT and (compiled := COMPILED.get(tuple(key))):
         return compiled[(*grid, 1, 1)](*args)
     COMPILED[tuple(key)] = kernel[grid](*args, num_warps=warps, enable_fp_fusion=False)
     return None
@@ -75,6 +84,20 @@ def ends(
 ) -> tuple[tl.tensor, tl.tensor]:
     """The nodes in the columns `edge` of `pairs` [2, count], or node 0 where not `real`."""
     return tl.load(pairs + edge, real, other=0), tl.load(pairs + count + edge, real, other=0)
+
+
+if hasattr(tl, "atomic_load"):
+
+    @triton.jit
+    def latest(place: tl.tensor, wanted: tl.tensor) -> tl.tensor:
+        """One reading for all the threads that hold an item, or 0 where it is not `wanted`."""
+        return tl.where(wanted, tl.atomic_load(place, wanted, sem="relaxed"), 0)
+
+else:  # these releases give each of `THREADS` items to one thread
+
+    @triton.jit
+    def latest(place: tl.tensor, wanted: tl.tensor) -> tl.tensor:
+        return tl.load(place, wanted, other=0, volatile=True)
 
 
 @triton.jit
