@@ -12,7 +12,7 @@ MAX_COUNT = 2**31 - 4
 
 def require(condition: Tensor, message: str) -> None:
     """Raise a ValueError unless a one-element tensor is true. In a graph, the device asserts it."""
-    if is_recorded(condition):
+    if is_recorded(condition) and hasattr(torch, "_assert_async"):  # it has no public name
         torch._assert_async(condition, message)
     elif not condition:
         raise ValueError(message)

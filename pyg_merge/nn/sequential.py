@@ -155,7 +155,7 @@ class MergeSequential(_Stack):
             rows = self._on_rows(layer, x.flatten(0, 1), batch)
             return dense.masked(rows.unflatten(0, x.shape[:2]), mask)
         real = mask.nonzero(as_tuple=True)
-        if compiling:
+        if compiling and hasattr(torch, "_check"):
             torch._check(real[0].size(0) > 1)  # BatchNorm asks this, and a trace cannot know
         rows = self._on_rows(layer, x[real], real[0])
         return rows.new_zeros(*mask.shape, rows.size(1)).index_put(real, rows)
