@@ -40,7 +40,7 @@ class Truth:
         import numpy as np
 
         from ..mesh.files import MeshFile
-        from ..points.ply import as_labels, reading
+        from ..segment.reading import as_ids, reading
 
         path = self._file(file.path)
         if path.suffix.lower() in SUFFIXES:
@@ -50,7 +50,7 @@ class Truth:
             with reading(path):
                 is_text = path.suffix.lower() in _TEXT_SUFFIXES
                 table = np.loadtxt(path, encoding="utf-8-sig") if is_text else np.load(path)
-            ids = as_labels(np.atleast_1d(table.squeeze()), str(path))
+            ids = as_ids(np.atleast_1d(table.squeeze()), str(path))
         counts = [len(file)] + ([file.num_vertices] if isinstance(file, MeshFile) else [])
         ids = ids if ids.shape[-1] in counts else ids.T
         if ids.ndim > 2 or ids.shape[-1] not in counts:

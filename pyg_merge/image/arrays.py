@@ -9,13 +9,16 @@ import skimage
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
+from ..segment.reading import UNLABELLED, as_ids
+
 MAX_PIXELS = 80_000_000
 MAX_VOXELS = 300_000_000
-UNLABELLED = -1
 
 
 class TooLarge(ValueError):
     """An input that is past the limit for memory."""
+
+    advice = ". Plain TIFF, HDF5 and Zarr files are read in blocks"
 
 
 def check_size(name: str, *shape: int) -> None:
@@ -113,21 +116,6 @@ def data_and_mask(
         missing.append(~np.isfinite(values).all(axis=-1))
     valid = ~np.any(missing, axis=0)
     return values, None if valid.all() else valid
-
-
-def as_ids(labels: ArrayLike, name: str) -> NDArray[np.int64]:
-    """Integer ids, from whole numbers of any type. Masked and non-finite ones are unlabelled."""
-    ids = np.asarray(labels)
-    missing = np.ma.getmask(labels) | (ids.dtype.kind == "f" and ~np.isfinite(ids))
-    ids = np.where(missing, ids.dtype.type(0), ids) if np.any(missing) else ids
-    whole = ids.dtype.kind in "bui" or (ids.dtype.kind == "f" and (ids == np.rint(ids)).all())
-    if not whole:
-        raise ValueError(f"{name} must hold whole numbers")
-    if ids.size and int(ids.max()) > np.iinfo(np.int64).max:  # they would wrap to unlabelled
-        raise ValueError(f"{name} must hold numbers below 2**63")
-    ids = ids.astype(np.int64)
-    ids[np.broadcast_to(missing, ids.shape)] = UNLABELLED
-    return ids
 
 
 def as_regions(

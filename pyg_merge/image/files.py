@@ -9,11 +9,12 @@ import tifffile
 from numpy.typing import NDArray
 from PIL import Image
 
-from .arrays import as_ids, check_size
+from ..segment.reading import as_ids
+from .arrays import check_size
 from .containers import HDF5_SUFFIXES, encode_hdf5, encode_zarr
 from .overlay import draw_boundaries as draw_boundaries
 from .placement import Placement
-from .sources import Location, open_image, open_labels, reading
+from .sources import Location, open_image, open_labels
 from .stack import Stack, guess_axes
 from .tiff import TIFF_SUFFIXES
 
@@ -50,7 +51,7 @@ def read_image(path: str | Path, axes: str | None = None) -> NDArray[Any]:
 def read_placed_image(path: str | Path, axes: str | None = None) -> tuple[NDArray[Any], Placement]:
     """`read_image`, and where its pixels lie."""
     data, stated, placement, guess = open_image(path, axes is not None)
-    with reading(Location.of(path)):
+    with Location.of(path).reading():
         axes = axes or stated or guess or guess_axes(data.shape, "it", None, 0, False)
         (stack := Stack.of(data, axes, "it")).check_size()
     stack = stack.load()
@@ -66,13 +67,13 @@ def read_labels(path: str | Path, masked: bool = True) -> NDArray[np.int64]:
     `masked`, the first and the last of those keep their stored values.
     """
     data = open_labels(path, masked=masked).data
-    with reading(Location.of(path)):
+    with Location.of(path).reading():
         if len(data.shape) < 2:
             raise ValueError(f"it has shape {list(data.shape)}, not [H, W] or [annotators, H, W]")
         check_size("it", *sorted(data.shape)[-2:])
         check_size("it", 1, *data.shape)
     ids = data[...]
-    with reading(Location.of(path)):
+    with Location.of(path).reading():
         return as_ids(ids, "it")
 
 

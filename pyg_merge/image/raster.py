@@ -12,10 +12,11 @@ import netpbmfile
 import numpy as np
 import tifffile
 from numpy.typing import NDArray
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, UnidentifiedImageError
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
-from .arrays import UNLABELLED, as_ids, check_size, is_cutout, is_picture, white_level, with_mask
+from ..segment.reading import UNLABELLED, as_ids
+from .arrays import MAX_PIXELS, check_size, is_cutout, is_picture, white_level, with_mask
 from .placement import Placement
 from .tiff import TIFF_SUFFIXES, is_colour, is_lossy, no_data, open_tiff
 
@@ -60,7 +61,12 @@ class Raster(NamedTuple):
 
 def read_raster(path: Path) -> Raster:
     """Decode a file that holds one picture."""
-    return _read_tiff(path) if path.suffix.lower() in TIFF_SUFFIXES else _read_picture(path)
+    try:
+        return _read_tiff(path) if path.suffix.lower() in TIFF_SUFFIXES else _read_picture(path)
+    except Image.DecompressionBombError as error:
+        raise ValueError(f"past the limit of {MAX_PIXELS:,} pixels") from error
+    except UnidentifiedImageError as error:
+        raise ValueError("it is damaged, or of an unknown format") from error
 
 
 def raster_image(raster: Raster, is_tiff: bool) -> NDArray[Any]:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 from numpy.typing import NDArray
-from PIL import Image, UnidentifiedImageError
 from tifffile import PHOTOMETRIC
 
-from .arrays import MAX_PIXELS, TooLarge, with_mask
+from ..segment.reading import reading
+from .arrays import MAX_PIXELS, with_mask
 from .containers import HDF5_SUFFIXES, is_zarr, open_hdf5, open_zarr, read_hdf5
 from .placement import Placement
 from .raster import LOSSY, colormap, pack_colours, raster_ids, raster_image, read_raster
@@ -70,6 +70,9 @@ class Location(NamedTuple):
         suffix = self.path.suffix.lower()
         return "h5" if suffix in HDF5_SUFFIXES else "tif" if suffix in TIFF_SUFFIXES else suffix[1:]
 
+    def reading(self) -> AbstractContextManager[None]:
+        return reading(self.path, self)
+
     def __str__(self) -> str:
         return str(self.path) if self.key is None else f"{self.path}:{self.key}"
 
@@ -84,7 +87,7 @@ class FileArray:
     read: Callable[[Any], NDArray[Any]]
 
     def __getitem__(self, index: Any) -> NDArray[Any]:
-        with reading(self.location):
+        with self.location.reading():
             return self.read(index)
 
 
@@ -115,33 +118,8 @@ def open_labels(name: str | Path | Location, stored: bool = False, masked: bool 
     return _open(Location.of(name), stored, True, masked, False)
 
 
-@contextmanager
-def reading(location: Location) -> Iterator[None]:
-    """Name the file in any failure. Decoders raise errors of many types for damaged files."""
-    if isinstance(location.path, Path):
-        location.path.stat()
-    try:
-        yield
-    except Image.DecompressionBombError as error:
-        raise ValueError(
-            f"cannot read {location}: past the limit of {MAX_PIXELS:,} pixels"
-        ) from error
-    except UnidentifiedImageError as error:
-        raise ValueError(
-            f"cannot read {location}: it is damaged, or of an unknown format"
-        ) from error
-    except MemoryError:
-        raise
-    except TooLarge as error:
-        raise ValueError(
-            f"cannot read {location}: {error}. Plain TIFF, HDF5 and Zarr files are read in blocks"
-        ) from error
-    except Exception as error:
-        raise ValueError(f"cannot read {location}: {error}") from error
-
-
 def _open(location: Location, stored: bool, ids: bool, masked: bool, shown: bool) -> Source:
-    with reading(location):
+    with location.reading():
         kind, (path, key) = location.kind, location
         path = path.absolute() if isinstance(path, Path) else path  # workers are in other folders
         place = Location(path, key)

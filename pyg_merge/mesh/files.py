@@ -9,16 +9,9 @@ import torch
 from numpy.typing import NDArray
 from torch_geometric.data import Data
 
-from ..points.ply import (
-    as_labels,
-    as_segments,
-    encode_ply,
-    find_field,
-    read_header,
-    read_ply,
-    reading,
-)
+from ..points.ply import as_segments, encode_ply, find_field, read_header, read_ply
 from ..segment.atomic import write_atomically
+from ..segment.reading import as_ids, reading
 from .formats import as_ply, coordinates, read_obj, read_off, read_stl
 
 _READERS = {".obj": read_obj, ".off": read_off, ".ply": read_ply, ".stl": read_stl}
@@ -73,7 +66,7 @@ class MeshFile:
         """A field of whole numbers, for each of the file's faces. It may be one of the vertices."""
         for key, names in self._names.items():
             if own := find_field(name, names):
-                labels = as_labels(self._ply[key][own], f"the field {name!r} of {self.path}")
+                labels = as_ids(self._ply[key][own], f"the field {name!r} of {self.path}")
                 return labels if key == "face" else self.from_vertices(labels)
         raise ValueError(f"{self.path} has no field {name!r}, only {', '.join(self.names)}")
 

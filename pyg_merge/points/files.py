@@ -13,16 +13,8 @@ from torch_geometric.data import Data
 
 from ..segment.atomic import write_atomically
 from ..segment.extras import import_extra
-from .ply import (
-    SEGMENT,
-    as_labels,
-    as_segments,
-    encode_ply,
-    find_field,
-    read_ply,
-    reading,
-    renamed,
-)
+from ..segment.reading import as_ids, reading
+from .ply import SEGMENT, as_segments, encode_ply, find_field, read_ply, renamed
 
 COLOURS = ("red", "green", "blue")
 INTENSITY = ("intensity",)
@@ -90,7 +82,7 @@ class CloudFile:
 
     def labels(self, name: str) -> NDArray[np.int64]:
         """A field of whole numbers, for all of the file's points."""
-        return as_labels(self._field(name), f"the field {name!r} of {self.path}")
+        return as_ids(self._field(name), f"the field {name!r} of {self.path}")
 
     def write(self, path: str | Path, labels: Any) -> None:
         """Save the file with the field `segment`, which is 1 more than the `labels` of `data`."""

@@ -2,8 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +14,6 @@ from ..segment.extras import import_extra
 SEGMENT = "segment"
 _HEADER = 1 << 20  # bytes
 _ROUNDING = 1e-6  # of a field's range: what float32 may cost a value that was written as text
-
-
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Name the file in whatever a decoder raises."""
-    path.open("rb").close()  # raises the usual errors
-    try:
-        yield
-    except MemoryError:
-        raise
-    except Exception as error:
-        raise ValueError(f"cannot read {path}: {error}") from error
 
 
 def read_header(path: Path) -> bytes:
@@ -101,19 +88,6 @@ def find_field(name: str, names: Sequence[str]) -> str | None:
     folded = {own.lower(): own for own in reversed(names)}
     matches = (folded[s.lower()] for s in spellings if s.lower() in folded)
     return name if name in names else next(matches, None)
-
-
-def as_labels(values: NDArray[Any], source: str) -> NDArray[np.int64]:
-    """Whole numbers as int64, and NaN as unlabelled."""
-    if values.dtype.kind == "f":
-        values = np.where(np.isnan(values), -1, values)
-    if (
-        values.dtype.kind not in "biuf"
-        or not (np.abs(values) < 2.0**63).all()
-        or (values % 1).any()
-    ):
-        raise ValueError(f"{source} must hold whole numbers, to serve as labels")
-    return values.astype(np.int64)
 
 
 def as_segments(labels: Any, count: int) -> NDArray[np.int64]:
