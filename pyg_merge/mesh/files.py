@@ -1,6 +1,5 @@
 """Meshes in OBJ, PLY, STL and OFF files."""
 
-import re
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch_geometric.data import Data
 
-from ..points.ply import as_segments, encode_ply, find_field, read_header, read_ply
+from ..points.ply import as_segments, encode_ply, find_field, read_ply, stated_rows
 from ..segment.atomic import write_atomically
 from ..segment.reading import as_ids, reading
 from .formats import as_ply, coordinates, read_obj, read_off, read_stl
@@ -91,7 +90,7 @@ def has_faces(path: Path) -> bool:
     """Whether a file holds a mesh, and not a cloud."""
     if path.suffix.lower() != ".ply":
         return path.suffix.lower() in _READERS
-    return re.search(rb"^\s*element\s+face\s+0*[1-9]", read_header(path), re.MULTILINE) is not None
+    return stated_rows(path, "face") > 0
 
 
 def write_mesh(path: str | Path, mesh: Data, labels: Any) -> None:

@@ -11,13 +11,16 @@ import torch
 from numpy.typing import NDArray
 from torch_geometric.data import Data
 
+from ..graph.checks import MAX_COUNT
 from ..segment.atomic import write_atomically
 from ..segment.extras import import_extra
 from ..segment.reading import as_ids, reading
-from .ply import SEGMENT, as_segments, encode_ply, find_field, read_ply, renamed
+from .ply import SEGMENT, as_segments, encode_ply, find_field, read_ply, renamed, stated_rows
 
 COLOURS = ("red", "green", "blue")
 INTENSITY = ("intensity",)
+MAX_POINTS = MAX_COUNT // 9
+"""What `PointGraph` takes with its usual eight neighbours."""
 
 
 class CloudFile:
@@ -38,6 +41,7 @@ class CloudFile:
         self.suffix = self.path.suffix.lower()
         with reading(self.path):
             if self.suffix == ".ply":
+                _check_count(stated_rows(self.path, "vertex"))
                 self._file = read_ply(self.path)
                 if "vertex" not in self._file:
                     raise ValueError("it has no `vertex` element")
@@ -106,6 +110,9 @@ class CloudFile:
         values = np.asarray(self._table[own])
         if values.ndim != 1 or values.dtype == object:
             raise ValueError(f"the field {name!r} of {self.path} has several values per point")
+        field = None if self.suffix == ".ply" else _extra_fields(self._file.header).get(own)
+        if field is not None and field.no_data is not None:
+            return np.ma.array(values, mask=self._file.points.array[own] == field.no_data)
         return values
 
     def _kept(self, values: NDArray[Any]) -> NDArray[Any]:
@@ -113,19 +120,36 @@ class CloudFile:
 
     def _feature(self, name: str) -> NDArray[np.float32]:
         """A field's values, with the median for those that are missing."""
-        values = self._kept(self._field(name)).astype(np.float32)
+        values = self._kept(self._field(name))
+        with np.errstate(over="ignore"):
+            values = np.ma.filled(values.astype(np.float32), np.nan)
         if not (known := np.isfinite(values)).all():
             values[~known] = np.median(values[known]) if known.any() else 0
         return values
 
 
+def _check_count(count: int) -> None:
+    if count > MAX_POINTS:
+        raise ValueError(
+            f"it has {count:,} points, past the limit of {MAX_POINTS:,}: cut it into tiles"
+        )
+
+
 def _read_las(path: Path) -> Any:
-    import_extra("lazrs", "points")
-    with import_extra("laspy", "points").open(path) as reader:
-        stated, las = reader.header.point_count, reader.read()
-    if len(las.points) != stated:
-        raise ValueError(f"it is truncated: it has {len(las.points)} of {stated} points")
-    return las
+    laspy, _ = (import_extra(name, "points") for name in ("laspy", "lazrs"))
+    with laspy.open(path) as reader:
+        header = reader.header
+        _check_count(stated := header.point_count)
+        held = (path.stat().st_size - header.offset_to_point_data) // header.point_format.size
+        if held < stated and not header.are_points_compressed:
+            raise ValueError(f"it is truncated: it has {max(held, 0)} of {stated} points")
+        return reader.read()
+
+
+def _extra_fields(header: Any) -> dict[str, Any]:
+    """The descriptions of a LAS file's own typed fields, whose no-data values laspy leaves out."""
+    fields = (x for record in header.vlrs.get("ExtraBytesVlr") for x in record.extra_bytes_structs)
+    return {field.format_name(): field for field in fields if field.data_type}
 
 
 def _encode_las(las: Any, segments: NDArray[np.int64], compress: bool) -> bytes:
@@ -133,13 +157,14 @@ def _encode_las(las: Any, segments: NDArray[np.int64], compress: bool) -> bytes:
     header = copy.deepcopy(las.header)
     for records in (header.vlrs, header.evlrs or []):  # a COPC index would point to the wrong bytes
         records[:] = [record for record in records if record.user_id != "copc"]
+    least = f"1.{min(header.point_format.id // 2 + 1, 4)}"  # the first version with this format
+    if str(header.version) < least:  # laspy reads more than it writes
+        header.version = laspy.header.Version.from_str(least)
     out = laspy.LasData(header, laspy.PackedPointRecord(las.points.array, header.point_format))
     names = list(header.point_format.dimension_names)
-    if SEGMENT in names:
-        old, spare = (
-            header.point_format.dimension_by_name(SEGMENT),
-            renamed(names)[names.index(SEGMENT)],
-        )
+    new_names = dict(zip(names, renamed(names), strict=True))
+    if spare := new_names.get(SEGMENT):
+        old = header.point_format.dimension_by_name(SEGMENT)
         out.add_extra_dim(
             laspy.ExtraBytesParams(spare, old.dtype, old.description, old.offsets, old.scales)
         )
@@ -147,5 +172,15 @@ def _encode_las(las: Any, segments: NDArray[np.int64], compress: bool) -> bytes:
         out.remove_extra_dim(SEGMENT)
     out.add_extra_dim(laspy.ExtraBytesParams(SEGMENT, np.uint32))
     out[SEGMENT] = segments
-    out.write(contents, do_compress=compress)
+    fields = _extra_fields(header)
+    for field in fields.values():  # laspy would state a range that is not the field's
+        field.options &= ~(field.MIN_BIT_MASK | field.MAX_BIT_MASK)
+    for name, field in _extra_fields(las.header).items():
+        if field.no_data is not None:
+            fields[new_names[name]].no_data = field.no_data
+    options = {"do_compress": compress, "closefd": False, "encoding_errors": "ignore"}
+    with laspy.open(contents, "w", header=header, **options) as writer:
+        writer.write_points(out.points)
+        if header.evlrs:
+            writer.write_evlrs(header.evlrs)
     return contents.getvalue()

@@ -13,42 +13,62 @@ from ..segment.extras import import_extra
 
 SEGMENT = "segment"
 _HEADER = 1 << 20  # bytes
+_PROPERTY = rb"(?m)^[ \t]*property\s+%b"  # and its type
 _ROUNDING = 1e-6  # of a field's range: what float32 may cost a value that was written as text
 
 
-def read_header(path: Path) -> bytes:
+def _header(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.read(_HEADER).partition(b"end_header")[0]
 
 
+def stated_rows(path: Path, element: str) -> int:
+    """How many rows the header gives an element."""
+    found = re.search(rb"(?m)^\s*element\s+%b\s+(\d+)" % element.encode(), _header(path))
+    return int(found[1]) if found else 0
+
+
 def read_ply(path: Path) -> Any:
-    """The file as a `plyfile.PlyData`."""
-    plyfile, header = import_extra("plyfile", "points"), read_header(path)
-    is_text = re.search(rb"format\s+ascii", header) is not None
-    if header.isascii() and not is_text:
-        return plyfile.PlyData.read(str(path))
-    # plyfile takes only ASCII comments, and text often has more digits than its `float` holds.
+    """The file as a `plyfile.PlyData`.
+
+    plyfile takes only ASCII comments, and not the `int64` that trimesh writes. Text often has more
+    digits than its type holds. So such fields are read as `double`, and narrowed if that is safe.
+    """
+    plyfile, header = import_extra("plyfile", "points"), _header(path)
+    is_text = re.search(rb"(?m)^\s*format\s+ascii", header) is not None
     text = header.decode("utf-8-sig", "replace").encode("ascii", "backslashreplace")
+    kinds = [kind.decode() for kind in re.findall(_PROPERTY % rb"(\S+)", text)]
+    text = re.sub(
+        _PROPERTY % (rb"(?!list)\S+" if is_text else rb"u?int64"), b"property double", text
+    )
+    if text == header and not is_text:
+        return plyfile.PlyData.read(str(path))
     contents = text + path.read_bytes()[len(header) :]
     if is_text:
         contents = b"\n".join([*filter(None, map(bytes.strip, contents.splitlines())), b""])
-        contents = re.sub(rb"property\s+float(32)?\s", b"property double ", contents)
-    ply = plyfile.PlyData.read(io.BytesIO(contents))
-    singles = re.findall(r"property\s+float(?:32)?\s+(\S+)", text.decode())
+        contents = contents.replace(b"nan(ind)", b"nan")  # as Windows prints it
+    ply, stated = plyfile.PlyData.read(io.BytesIO(contents)), iter(kinds)
     for element in ply:
-        element.properties = [
-            plyfile.PlyProperty(p.name, "f4") if p.name in singles and _fits(element[p.name]) else p
-            for p in element.properties
-        ]
+        properties = []
+        for field, kind in zip(element.properties, stated, strict=False):
+            values = element[field.name]
+            if kind.endswith("int64") and not is_text:
+                values[:] = values.view(np.dtype(kind).newbyteorder(values.dtype.byteorder))
+            if kind != "list":
+                narrow = plyfile.PlyProperty(field.name, kind.replace("int64", "int32"))
+                field = narrow if _fits(values, np.dtype(narrow.dtype())) else field
+            properties.append(field)
+        element.properties = properties
         element.data = element.data.astype(element.dtype())
     return ply
 
 
-def _fits(values: NDArray[Any]) -> bool:
-    if values.dtype.kind != "f":
-        return False
+def _fits(values: NDArray[Any], dtype: np.dtype) -> bool:
+    if dtype.kind != "f":
+        with np.errstate(invalid="ignore"):
+            return np.array_equal(values.astype(dtype), values)
     values = values[np.abs(values) < 1e38]
-    error = np.abs(values.astype(np.float32) - values)
+    error = np.abs(values.astype(dtype) - values)
     return not len(values) or error.max() <= _ROUNDING * max(np.ptp(values), 1)
 
 

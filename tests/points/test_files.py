@@ -285,3 +285,71 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch, module, name, extra):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(ValueError, match=rf"pyg-merge\[{extra}\]"):
         result(tmp_path / name)
+
+
+@pytest.mark.parametrize(("dtype", "blank"), [("i4", 2**31 - 1), ("f8", np.finfo("f8").max)])
+def test_a_las_fields_no_data_is_unlabelled_and_is_kept(tmp_path, dtype, blank):
+    las = laspy.read(save_las(tmp_path / "a.las", carpet(0, 50)))
+    las.add_extra_dim(laspy.ExtraBytesParams("treeID", dtype, no_data=[blank]))
+    las.treeID = np.array([blank] * 10 + [3] * 40, dtype)
+    las.write(tmp_path / "a.las")
+    CloudFile(tmp_path / "a.las").write(tmp_path / "b.las", np.arange(50))
+    for file in (CloudFile(tmp_path / "a.las"), CloudFile(tmp_path / "b.las")):
+        assert file.labels("treeID").tolist() == [-1] * 10 + [3] * 40
+        assert file.data(["treeID"]).x.unique().tolist() == [3]
+    segment = laspy.read(tmp_path / "b.las").vlrs.get("ExtraBytesVlr")[0].extra_bytes_structs[-1]
+    assert segment.max is None or segment.max == 50
+
+
+@pytest.mark.parametrize(
+    ("place", "value"),
+    [(25, b"\0"), (25, b"\1"), (26, "Géomètre".encode("latin1"))],
+    ids=["version 1.0", "colours in version 1.1", "an accent"],
+)
+def test_a_las_header_that_laspy_would_not_write(tmp_path, place, value):
+    contents = bytearray(save_las(tmp_path / "a.las", carpet(0, 50), 3).read_bytes())
+    contents[place : place + len(value)] = value
+    (tmp_path / "a.las").write_bytes(contents)
+    CloudFile(tmp_path / "a.las").write(tmp_path / "b.las", np.arange(50))
+    assert CloudFile(tmp_path / "b.las").labels("segment").tolist() == list(range(1, 51))
+
+
+@pytest.mark.parametrize("encoding", ["binary", "ascii"])
+@pytest.mark.parametrize("first", [-1, 2**40])
+def test_the_64_bit_labels_that_trimesh_writes(tmp_path, encoding, first):
+    mesh = trimesh.creation.icosphere(1)
+    mesh.face_attributes["label"] = labels = first + np.arange(80)
+    mesh.export(tmp_path / "a.ply", encoding=encoding)
+    MeshFile(tmp_path / "a.ply").write(tmp_path / "b.ply", np.arange(80))
+    assert np.array_equal(MeshFile(tmp_path / "b.ply").labels("label"), labels)
+
+
+def ply_header(kind, count, *lines):
+    axes = [f"property float {axis}" for axis in "xyz"]
+    rows = ["ply", f"format {kind} 1.0", f"element vertex {count}", *axes, *lines, "end_header\n"]
+    return "\n".join(rows).encode()
+
+
+def test_numbers_as_other_programs_print_them(tmp_path):
+    header = ply_header("ascii", 2, "property uchar red", "property float label")
+    (tmp_path / "a.ply").write_bytes(header + b"0 0 0 255.000000 -nan(ind)\n1 1 1 7.0e+00 4\n")
+    assert CloudFile(tmp_path / "a.ply").labels("label").tolist() == [-1, 4]
+    red = result(tmp_path / "a.ply")["vertex"]["red"]
+    assert (red.tolist(), red.dtype) == ([255, 7], np.uint8)
+
+
+def test_a_comment_does_not_set_the_format(tmp_path):
+    header = ply_header("binary_big_endian", 1, "comment from format ascii, property int64 é")
+    (tmp_path / "a.ply").write_bytes(header + np.array([1, 2, 3], ">f4").tobytes())
+    assert CloudFile(tmp_path / "a.ply").data().pos.tolist() == [[1, 2, 3]]
+
+
+@pytest.mark.parametrize("suffix", [".ply", ".las", ".laz"])
+def test_too_many_points_are_refused_from_the_header(tmp_path, suffix):
+    path, contents = tmp_path / f"a{suffix}", ply_header("ascii", 239_000_000)
+    if suffix != ".ply":
+        contents = bytearray(save_las(path, carpet(0, 50)).read_bytes())
+        contents[247:255] = (239_000_000).to_bytes(8, "little")
+    path.write_bytes(contents)
+    with pytest.raises(ValueError, match="239,000,000 points, past the limit"):
+        CloudFile(path)
