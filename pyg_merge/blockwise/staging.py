@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import secrets
+import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -20,10 +21,15 @@ from .cluster import DaskRunner
 
 
 def as_name(given: Any) -> Any:
-    """The place of an open HDF5 or Zarr array that lies in files, or else what is given."""
-    if type(given).__module__.startswith("h5py") and Path(given.file.filename).is_file():
-        return Location(Path(given.file.filename), given.name)
-    if type(given).__module__.startswith("zarr") and type(given.store).__name__ == "LocalStore":
+    """The place of an open HDF5 or Zarr array that workers can open too, or else what is given.
+
+    An HDF5 file that is open for writing is locked, and may not be up to date.
+    """
+    h5py, zarr = sys.modules.get("h5py"), sys.modules.get("zarr")
+    if h5py and isinstance(given, h5py.Dataset) and given.file.mode == "r":
+        place = Location(path := Path(given.file.filename), given.name)
+        return place if path.is_file() and place.kind == "h5" else given
+    if zarr and isinstance(given, zarr.Array) and isinstance(given.store, zarr.storage.LocalStore):
         return Location(Path(given.store.root), given.path or None)
     return given
 

@@ -186,3 +186,15 @@ def test_time_points_and_their_table(in_process):
         assert_same(labels[time], expected[time])
         for name, column in exports.region_table(labels[time], 100 * maps[time]).items():
             np.testing.assert_allclose(table[name][table["t"] == time], column)
+
+
+@pytest.mark.parametrize(("name", "mode"), [("in.h5", "r"), ("in.h5", "r+"), ("in.nxs", "r")])
+def test_an_open_hdf5_array_on_other_processes(two_workers, name, mode):
+    h5py, walls = pytest.importorskip("h5py"), MAP[:30, :30].astype(">f4")
+    with h5py.File(name, "w") as file:
+        file["walls"] = walls
+    with h5py.File(name, mode) as file:
+        found = segment_blocks(
+            Segmenter(), boundaries=file["walls"], out="a.zarr", client=two_workers
+        )
+    assert_same(found.labels, Segmenter().segment(boundaries=walls))
