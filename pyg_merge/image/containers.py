@@ -2,20 +2,25 @@
 
 import io
 import json
+import warnings
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..segment.extras import import_extra
-from .placement import MICRONS, Placement
+from .placement import MICRONS, Placement, ratio
 
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5")
 
-_UNITS = {"angstrom": "Å", "nanometer": "nm", "micrometer": "µm", "millimeter": "mm", "meter": "m"}
-_UNITS |= {"centimeter": "cm"}
+_UNITS = {"picometer": "pm", "angstrom": "Å", "nanometer": "nm", "micrometer": "µm"}
+_UNITS |= {"millimeter": "mm", "centimeter": "cm", "meter": "m", "kilometer": "km"}
+_UNITS |= {"nanosecond": "ns", "microsecond": "µs", "millisecond": "ms", "second": "s"}
+_UNITS |= {"minute": "min", "hour": "h", "day": "d"}
+_UNIT_NAMES: dict[str | None, Any] = {symbol: {"unit": name} for name, symbol in _UNITS.items()}
 CHUNK = {2: 1024, 3: 128}
 
 
@@ -23,45 +28,59 @@ def is_zarr(path: Path) -> bool:
     return any((path / name).is_file() for name in ("zarr.json", ".zarray", ".zgroup"))
 
 
-def open_hdf5(path: Path, key: str | None) -> tuple[str, Any, Any, str | None, Placement]:
-    """The name, shape, dtype, axes and placement of the array that is named, or of the only one."""
+def open_hdf5(path: Path, key: str | None) -> tuple[Path, str, Any, Any, str | None, Placement]:
+    """The array that is named, or the only one: its file, name, shape, dtype, axes and placement.
+
+    A name may be a link, also into another file.
+    """
     h5py = import_extra("h5py", "volumes")
     with h5py.File(path, "r") as file:
-        names: list[str] = []
-        file.visititems(lambda name, x: names.append(name) if getattr(x, "ndim", 0) > 1 else None)
-        array = file[key := _choose(names, key, path)]
+        array: Any = file.get(key or "/")
+        if not _is_image(array):
+            names: list[str] = []
+            file.visititems(lambda name, x: names.append(name) if _is_image(x) else None)
+            array = file[_choose(names, key, path)]
         labels = [dimension.label for dimension in array.dims]
         axes = _stated_axes(array.attrs, labels, array.ndim)
-        return key, array.shape, array.dtype, axes, _stated_scale(array.attrs, axes)
+        place = Path(array.file.filename).absolute(), array.name.strip("/")
+        return *place, array.shape, array.dtype, axes, _stated_scale(array.attrs, axes)
 
 
 def read_hdf5(path: Path, key: str, index: Any) -> NDArray[Any]:
-    with import_extra("h5py", "volumes").File(path, "r") as file:
+    h5py = import_extra("h5py", "volumes")
+    with h5py.File(path, "r") as file:
+        settings = file[key].id.get_create_plist()
+        filters = (settings.get_filter(k)[0] for k in range(settings.get_nfilters()))
+        if not all(map(h5py.h5z.filter_avail, filters)):
+            import_extra("hdf5plugin", None)  # which adds Blosc, Zstandard, LZ4 and others
         return file[key][index]
 
 
 def open_zarr(store: str | Path, key: str | None) -> tuple[Any, str | None, Placement]:
     """An array, the finest level of an OME-Zarr image, or the only array of a group."""
     zarr = import_extra("zarr", "volumes")
-    node = root = zarr.open(store, mode="r")
-    found = key is None or (isinstance(root, zarr.Group) and key in root)
-    node = root[key] if key and found else root
-    if not (found and (isinstance(node, zarr.Array) or _multiscale(node))):
-        members = (
-            [x for _, x in node.members(max_depth=None)] if isinstance(node, zarr.Group) else []
-        )
-        images = [x for x in members if _multiscale(x)] or [
-            x for x in members if getattr(x, "ndim", 0) > 1
-        ]
-        node = root[key := _choose(sorted(x.path for x in images), None if found else key, store)]
-    group = node
-    if isinstance(node, zarr.Array) and key is not None:  # it may be a level
-        group = root[key.rpartition("/")[0]] if "/" in key else root
-    if (image := _multiscale(group)) is not None:
-        levels = {level["path"]: level for level in image["datasets"]}
-        level = levels.get(node.basename) if node is not group else image["datasets"][0]
-        if level is not None:
-            return group[level["path"]], *_ome_placement(image, level)
+
+    def find(path: str | None) -> Any:
+        with suppress(OSError):  # over HTTP, what is absent may be forbidden
+            return zarr.open(store, path=path, mode="r")
+        return None
+
+    found = node = find(key)
+    if not (isinstance(node, zarr.Array) or _multiscale(node)):
+        node, members = zarr.open(store, mode="r") if found is None else found, []
+        if isinstance(node, zarr.Group):
+            with warnings.catch_warnings():  # about other files, such as bioformats2raw's XML
+                warnings.filterwarnings("ignore", "Object at .* is not recognized")
+                members = [x for _, x in node.members(max_depth=None)]
+        images = [x for x in members if _multiscale(x)] or filter(_is_image, members)
+        node = find(_choose(sorted(x.path for x in images), key if found is None else None, store))
+    if image := _multiscale(node):
+        return node[image["datasets"][0]["path"]], *_ome_placement(image, image["datasets"][0])
+    for parent in PurePosixPath(node.path).parents:  # it may be a level
+        image = _multiscale(find("/".join(parent.parts)))
+        for level in image.get("datasets", ()):
+            if parent / level["path"] == PurePosixPath(node.path):
+                return node, *_ome_placement(image, level)
     names = getattr(node.metadata, "dimension_names", None) or node.attrs.get("_ARRAY_DIMENSIONS")
     axes = _stated_axes(node.attrs, names or (), node.ndim)
     return node, axes, _stated_scale(node.attrs, axes)
@@ -95,11 +114,10 @@ def create_ome_zarr(
 ) -> Any:
     """The one level of a new OME-Zarr 0.5 image, which is a label image if it holds integers."""
     zarr, (sizes, unit) = import_extra("zarr", "volumes"), placement.voxel
-    units = next(({"unit": name} for name, symbol in _UNITS.items() if symbol == unit), {})
     described = [
-        {"name": a.lower(), "type": "time"}
+        {"name": "t", "type": "time"} | _UNIT_NAMES.get(placement.time_unit, {})
         if a == "T"
-        else {"name": a.lower(), "type": "space"} | units
+        else {"name": a.lower(), "type": "space"} | _UNIT_NAMES.get(unit, {})
         for a in axes
     ]
     steps = [{"type": "scale", "scale": [float(sizes.get(axis, 1)) for axis in axes]}]
@@ -122,11 +140,13 @@ def create_ome_zarr(
     return array
 
 
+def _is_image(node: Any) -> bool:
+    return getattr(node, "ndim", 0) > 1
+
+
 def _choose(names: list[str], key: str | None, path: Any) -> str:
     if key is None and len(names) == 1:
         return names[0]
-    if key is not None and key.strip("/") in names:
-        return key.strip("/")
     if not names:
         raise ValueError("it holds no image")
     listed = ", ".join(names[:12]) + ", …" * (len(names) > 12)
@@ -141,6 +161,7 @@ def _stated_axes(attributes: Mapping[str, Any], names: Sequence[Any], rank: int)
     elif not any(names):
         given = attributes.get("axes", attributes.get("axis_names", ()))
         names = given.decode() if isinstance(given, bytes) else given
+        names = names if np.iterable(names) else ()
     words = {"time": "t", "channel": "c", "channels": "c", "band": "c", "c^": "c"}
     names = [name.decode() if isinstance(name, bytes) else str(name) for name in names]
     axes = "".join(words.get(name.lower(), name) for name in names).upper()
@@ -157,9 +178,11 @@ def _stated_scale(attributes: Mapping[str, Any], axes: str | None) -> Placement:
     return Placement()
 
 
-def _multiscale(node: Any) -> dict[str, Any] | None:
-    images = node.attrs.get("ome", node.attrs).get("multiscales")
-    return images[0] if images else None
+def _multiscale(node: Any) -> dict[str, Any]:
+    """A group's OME-Zarr image, or nothing. Version 0.5 has it under `ome`."""
+    attributes = getattr(node, "attrs", {})
+    images = attributes.get("ome", attributes).get("multiscales")
+    return images[0] if images else {}
 
 
 def _ome_placement(image: dict[str, Any], level: dict[str, Any]) -> tuple[str | None, Placement]:
@@ -173,9 +196,10 @@ def _ome_placement(image: dict[str, Any], level: dict[str, Any]) -> tuple[str | 
         for step in part.get("coordinateTransformations", ()):
             factor = step.get("scale", 1)
             scale, origin = scale * factor, origin * factor + step.get("translation", 0)
-    units = [_UNITS.get(axis.get("unit", ""), "") for axis in given]
-    unit = units[axes.index("X")] or None
-    factors = np.array([MICRONS[own] / MICRONS[unit] if own and unit else 1 for own in units])
+    units = {a: _UNITS.get(axis.get("unit", "")) for a, axis in zip(axes, given, strict=True)}
+    factors = np.array([ratio(own, units.get("X")) for own in units.values()])
     sizes, origins = (dict(zip(axes, (x * factors).tolist(), strict=True)) for x in (scale, origin))
-    placement = Placement.of_voxel(sizes, unit)
+    placement = Placement.of_voxel(sizes, units.get("X"), units.get("T"))
+    if not any(units.values()) and (scale == 1).all():  # which stands for an unknown scale
+        placement = Placement()
     return axes, placement._replace(origin=origins if origin.any() else None)

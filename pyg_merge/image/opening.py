@@ -41,8 +41,8 @@ def open_grid(config: ImageConfig | None, stored: bool, **inputs: Any) -> tuple[
         stated = placement.spacing(grid.lead.space)
         return replace(grid, spacing=tuple(stated)) if stated else grid, placement
     sizes = placement.voxel[0] | dict(zip(grid.lead.space, grid.spacing or (), strict=True))
-    given = Placement.of_voxel(sizes, placement.voxel[1])._replace(origin=placement.origin)
-    return grid, placement if placement.geo_tags else given
+    given = Placement.of_voxel(sizes, placement.voxel[1], placement.time_unit)
+    return grid, placement if placement.geo_tags else given._replace(origin=placement.origin)
 
 
 def _open(role: str, given: Any, stored: bool) -> Source:

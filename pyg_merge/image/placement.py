@@ -1,5 +1,6 @@
 """Where an image's pixels lie: their size, and their place on a map."""
 
+import re
 from hashlib import sha256
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -10,7 +11,8 @@ from numpy.typing import NDArray
 _GEO_TAGS = (33550, 33922, 34264, 34735, 34736, 34737, 50844)
 _NO_DATA_TAG = 42113
 _PER_INCH = {2: 1, 3: 2.54, 4: 25.4, 5: 25_400}  # by TIFF's resolution unit
-MICRONS = {"Å": 1e-4, "nm": 1e-3, "µm": 1.0, "mm": 1e3, "cm": 1e4, "m": 1e6}
+MICRONS = {"pm": 1e-6, "Å": 1e-4, "nm": 1e-3, "µm": 1.0, "mm": 1e3, "cm": 1e4, "m": 1e6, "km": 1e9}
+_SPELLINGS = dict.fromkeys(["um", "\N{GREEK SMALL LETTER MU}m", "micron", "microns"], "µm")
 _SCREEN = 1200.5  # dots per inch: more is a measurement, and less only a size for printing
 
 
@@ -29,9 +31,12 @@ class Placement(NamedTuple):
     """Where the first pixel lies along each axis, as OME-Zarr says."""
 
     @classmethod
-    def of_voxel(cls, sizes: dict[str, float], unit: str | None) -> "Placement":
+    def of_voxel(
+        cls, sizes: dict[str, float], unit: str | None, time_unit: str | None = None
+    ) -> "Placement":
         """From a voxel's length along some of the axes T, Z, Y and X."""
         ome: dict[str, Any] = {"TimeIncrement": sizes["T"]} if "T" in sizes else {}
+        ome |= {"TimeIncrementUnit": time_unit} if ome and time_unit else {}
         for axis in sorted(set(sizes) & set("ZYX")):
             ome |= {f"PhysicalSize{axis}": sizes[axis], f"PhysicalSize{axis}Unit": unit or "pixel"}
         return cls(ome=ome)
@@ -50,7 +55,10 @@ class Placement(NamedTuple):
         imagej = file.imagej_metadata or {}
         unit, depth = imagej.get("unit"), abs(imagej.get("spacing", 1.0))
         unit = unit or ("pixel" if "spacing" in imagej else None)
-        return cls(page.resolution, int(page.resolutionunit), unit, ome or None, geo_tags, depth)
+        across, down = page.resolution
+        own = {axis: _imagej_symbol(imagej.get(f"{axis}unit", unit)) for axis in ("", "y", "z")}
+        depth, down = depth * ratio(own["z"], own[""]), down / ratio(own["y"], own[""])
+        return cls((across, down), int(page.resolutionunit), unit, ome or None, geo_tags, depth)
 
     @property
     def dpi(self) -> tuple[float, float] | None:
@@ -66,24 +74,24 @@ class Placement(NamedTuple):
             unit, sizes = self.ome.get("PhysicalSizeXUnit", "µm"), {"Y": self.ome["PhysicalSizeX"]}
             for axis in "XYZ":
                 if (name := f"PhysicalSize{axis}") in self.ome:
-                    factor = MICRONS.get(self.ome.get(f"{name}Unit", "µm"), 1) / MICRONS.get(
-                        unit, 1
-                    )
-                    sizes[axis] = self.ome[name] * factor
+                    sizes[axis] = self.ome[name] * ratio(self.ome.get(f"{name}Unit", "µm"), unit)
             if "TimeIncrement" in self.ome:
                 sizes["T"] = self.ome["TimeIncrement"]
             return sizes, unit
         if self.imagej_unit and self.resolution and min(self.resolution) > 0:
-            unit = self.imagej_unit.replace("\\u00B5", "µ")
             sizes = {
                 "X": 1 / self.resolution[0],
                 "Y": 1 / self.resolution[1],
                 "Z": self.imagej_depth,
             }
-            return sizes, "µm" if unit in ("um", "micron", "microns") else unit
+            return sizes, _imagej_symbol(self.imagej_unit)
         if self.dpi and max(self.dpi) > _SCREEN:
             return {"X": 25_400 / self.dpi[0], "Y": 25_400 / self.dpi[1]}, "µm"
         return {}, None
+
+    @property
+    def time_unit(self) -> str | None:
+        return (self.ome or {}).get("TimeIncrementUnit")
 
     def spacing(self, axes: str) -> list[float] | None:
         """A voxel's length along each of these axes, if all were measured."""
@@ -114,3 +122,14 @@ class Placement(NamedTuple):
             )
             options |= {"description": description, "metadata": None}
         return options
+
+
+def ratio(unit: str | None, other: str | None) -> float:
+    """The length of one unit in another, or 1 if either is unknown."""
+    return MICRONS[unit] / MICRONS[other] if unit in MICRONS and other in MICRONS else 1
+
+
+def _imagej_symbol(unit: object) -> str:
+    """ImageJ's units are free text, with Java's escapes."""
+    text = re.sub(r"\\u([0-9A-Fa-f]{4})", lambda code: chr(int(code[1], 16)), str(unit))
+    return _SPELLINGS.get(text, text)

@@ -32,6 +32,9 @@ from .tiff import (
     stated_axes,
 )
 
+# An address, and a name after its last `.zarr`. An address with a query stays whole.
+_REMOTE = r"(\w\w+(?:::\w+)*://.*?)(?:(?<=\.zarr)(?::|/(?!.*(?:\.zarr|\?)))(.+))?"
+
 
 class Location(NamedTuple):
     """A file, folder or Zarr address, and the name of an array in it: `cells.h5:raw`."""
@@ -43,7 +46,7 @@ class Location(NamedTuple):
     def of(cls, name: str | Path | Location) -> Location:
         if isinstance(name, Location):
             return name
-        if remote := re.fullmatch(r"(\w\w+(?:::\w+)*://.*?)(?:(?<=\.zarr):(.+))?", str(name)):
+        if remote := re.fullmatch(_REMOTE, str(name)):
             return cls(*remote.groups())
         parts = re.fullmatch(r"(.+\.(?:h5|hdf5?))/(.+)|(.+):(.+)", str(name))
         if parts and not Path(name).exists() and Path(parts[1] or parts[3]).exists():
@@ -130,7 +133,8 @@ def _open(location: Location, stored: bool, ids: bool, masked: bool, shown: bool
                 FileArray(place, array.shape, array.dtype, array.__getitem__), axes, placement
             )
         if kind == "h5":
-            key, shape, dtype, axes, placement = open_hdf5(Path(location.path), key)
+            path, key, shape, dtype, axes, placement = open_hdf5(Path(location.path), key)
+            place = Location(path, key)
             return Source(
                 FileArray(place, shape, dtype, partial(read_hdf5, path, key)), axes, placement
             )
