@@ -132,7 +132,8 @@ def _read_picture(path: Path) -> Raster:
         # The further frames of a camera's JPEG are previews.
         if picture.format != "MPO" and getattr(picture, "n_frames", 1) > 1:
             raise ValueError("it is a stack of frames: save it as a TIFF, or each on its own")
-        stored = str(picture.tile[0][3]) if picture.format == "PNG" else picture.mode
+        stored: Any = picture.tile[0][3] if picture.format == "PNG" else picture.mode
+        stored = stored if isinstance(stored, str) else stored[0]  # with a flag for interlacing
         bits = {"1": 1, "L;2": 2, "L;4": 4}.get(stored, 8)
         picture.load()
         orientation = 1
@@ -159,19 +160,24 @@ def _read_picture(path: Path) -> Raster:
             alpha=values.shape[2] in (2, 4),
             palette=_palette(picture) if picture.mode == "P" else None,
             lossy=picture.format not in _LOSSLESS_FORMATS,
-            missing=_keyed(values, picture.info.get("transparency"), bits),
+            missing=_keyed(picture, values, bits),
             bits=bits,
             placement=placement.transposed() if orientation in range(5, 9) else placement,
         )
 
 
-def _keyed(values: NDArray[Any], key: Any, bits: int) -> NDArray[np.bool_] | bool:
+def _keyed(picture: Image.Image, values: NDArray[Any], bits: int) -> NDArray[np.bool_] | bool:
     """The pixels of a transparent colour, or of the palette's entries that have no opacity."""
-    if key is None or values.shape[2] in (2, 4):
+    if not picture.has_transparency_data or values.shape[2] in (2, 4):
         return False
-    if isinstance(key, bytes):
-        return np.isin(values, np.flatnonzero(np.frombuffer(key, np.uint8) == 0))
-    return (values == (key > 0 if bits == 1 else key)).all(axis=2, keepdims=True)
+    if picture.mode == "P":
+        entries = picture.crop((0, 0, 256, 1))
+        entries.frombytes(bytes(range(256)))
+        return (np.asarray(entries.convert("RGBA"))[0, :, 3] == 0)[values]
+    key = picture.info["transparency"]
+    if bits < 8 and key >= 2**bits:  # some releases of Pillow scale it to 8 bits
+        key //= 255 // (2**bits - 1)
+    return (values == key).all(axis=2, keepdims=True)
 
 
 def _palette(picture: Image.Image) -> NDArray[np.uint8]:

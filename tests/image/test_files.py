@@ -396,3 +396,12 @@ def test_an_outlier_leaves_an_overlay_readable(outlier):
     image[3, 4] = outlier
     picture = draw_boundaries(image, np.ones((50, 60), int))
     assert np.abs(picture[20, :, 0] - np.linspace(0, 255, 60)).max() < 8
+
+
+def test_an_interlaced_png_keeps_its_depth(tmp_path):
+    pixel = np.array([[[1000, 2001, 3002]]], np.uint16)  # one pixel is interlaced as it stands
+    contents = bytearray(imagecodecs.png_encode(pixel))
+    contents[28] = 1
+    contents[29:33] = zlib.crc32(contents[12:29]).to_bytes(4, "big")
+    (tmp_path / "a.png").write_bytes(contents)
+    assert np.array_equal(read_image(tmp_path / "a.png"), pixel)
