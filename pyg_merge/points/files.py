@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch_geometric.data import Data
 
 from ..graph.checks import MAX_COUNT
+from ..graph.room import room_on
 from ..segment.atomic import write_atomically
 from ..segment.extras import import_extra
 from ..segment.reading import as_ids, reading
@@ -21,6 +22,7 @@ COLOURS = ("red", "green", "blue")
 INTENSITY = ("intensity",)
 MAX_POINTS = MAX_COUNT // 9
 """What `PointGraph` takes with its usual eight neighbours."""
+_BYTES = 300  # a little less than segmenting needs for each point
 
 
 class CloudFile:
@@ -132,6 +134,10 @@ def _check_count(count: int) -> None:
     if count > MAX_POINTS:
         raise ValueError(
             f"it has {count:,} points, past the limit of {MAX_POINTS:,}: cut it into tiles"
+        )
+    if count > (most := room_on(torch.device("cpu")) // _BYTES):
+        raise ValueError(
+            f"it has {count:,} points, but there is room to segment {most:,}: cut it into tiles"
         )
 
 

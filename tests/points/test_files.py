@@ -353,3 +353,10 @@ def test_too_many_points_are_refused_from_the_header(tmp_path, suffix):
     path.write_bytes(contents)
     with pytest.raises(ValueError, match="239,000,000 points, past the limit"):
         CloudFile(path)
+
+
+def test_a_cloud_that_memory_cannot_hold_is_refused_from_the_header(tmp_path, monkeypatch):
+    monkeypatch.setattr("pyg_merge.points.files.room_on", lambda device: 3 * 10**9)
+    (tmp_path / "a.ply").write_bytes(ply_header("ascii", 20_000_000))
+    with pytest.raises(ValueError, match="room to segment 10,000,000"):
+        CloudFile(tmp_path / "a.ply")
