@@ -71,7 +71,7 @@ def read_labels(path: str | Path, masked: bool = True) -> NDArray[np.int64]:
         if len(data.shape) < 2:
             raise ValueError(f"it has shape {list(data.shape)}, not [H, W] or [annotators, H, W]")
         check_size("it", *sorted(data.shape)[-2:])
-        check_size("it", 1, *data.shape)
+        check_size("it", *data.shape)
     ids = data[...]
     with Location.of(path).reading():
         return as_ids(ids, "it")
