@@ -12,10 +12,11 @@ import netpbmfile
 import numpy as np
 import tifffile
 from numpy.typing import NDArray
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, UnidentifiedImageError
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
-from .arrays import UNLABELLED, as_ids, check_size, is_cutout, is_picture, white_level, with_mask
+from ..segment.reading import UNLABELLED, as_ids
+from .arrays import MAX_PIXELS, check_size, is_cutout, is_picture, white_level, with_mask
 from .placement import Placement
 from .tiff import TIFF_SUFFIXES, is_colour, is_lossy, no_data, open_tiff
 
@@ -60,7 +61,12 @@ class Raster(NamedTuple):
 
 def read_raster(path: Path) -> Raster:
     """Decode a file that holds one picture."""
-    return _read_tiff(path) if path.suffix.lower() in TIFF_SUFFIXES else _read_picture(path)
+    try:
+        return _read_tiff(path) if path.suffix.lower() in TIFF_SUFFIXES else _read_picture(path)
+    except Image.DecompressionBombError as error:
+        raise ValueError(f"past the limit of {MAX_PIXELS:,} pixels") from error
+    except UnidentifiedImageError as error:
+        raise ValueError("it is damaged, or of an unknown format") from error
 
 
 def raster_image(raster: Raster, is_tiff: bool) -> NDArray[Any]:
@@ -126,7 +132,8 @@ def _read_picture(path: Path) -> Raster:
         # The further frames of a camera's JPEG are previews.
         if picture.format != "MPO" and getattr(picture, "n_frames", 1) > 1:
             raise ValueError("it is a stack of frames: save it as a TIFF, or each on its own")
-        stored = str(picture.tile[0][3]) if picture.format == "PNG" else picture.mode
+        stored: Any = picture.tile[0][3] if picture.format == "PNG" else picture.mode
+        stored = stored if isinstance(stored, str) else stored[0]  # with a flag for interlacing
         bits = {"1": 1, "L;2": 2, "L;4": 4}.get(stored, 8)
         picture.load()
         orientation = 1
@@ -153,19 +160,24 @@ def _read_picture(path: Path) -> Raster:
             alpha=values.shape[2] in (2, 4),
             palette=_palette(picture) if picture.mode == "P" else None,
             lossy=picture.format not in _LOSSLESS_FORMATS,
-            missing=_keyed(values, picture.info.get("transparency"), bits),
+            missing=_keyed(picture, values, bits),
             bits=bits,
             placement=placement.transposed() if orientation in range(5, 9) else placement,
         )
 
 
-def _keyed(values: NDArray[Any], key: Any, bits: int) -> NDArray[np.bool_] | bool:
+def _keyed(picture: Image.Image, values: NDArray[Any], bits: int) -> NDArray[np.bool_] | bool:
     """The pixels of a transparent colour, or of the palette's entries that have no opacity."""
-    if key is None or values.shape[2] in (2, 4):
+    if not picture.has_transparency_data or values.shape[2] in (2, 4):
         return False
-    if isinstance(key, bytes):
-        return np.isin(values, np.flatnonzero(np.frombuffer(key, np.uint8) == 0))
-    return (values == (key > 0 if bits == 1 else key)).all(axis=2, keepdims=True)
+    if picture.mode == "P":
+        entries = picture.crop((0, 0, 256, 1))
+        entries.frombytes(bytes(range(256)))
+        return (np.asarray(entries.convert("RGBA"))[0, :, 3] == 0)[values]
+    key = picture.info["transparency"]
+    if bits < 8 and key >= 2**bits:  # some releases of Pillow scale it to 8 bits
+        key //= 255 // (2**bits - 1)
+    return (values == key).all(axis=2, keepdims=True)
 
 
 def _palette(picture: Image.Image) -> NDArray[np.uint8]:

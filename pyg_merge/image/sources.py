@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 from numpy.typing import NDArray
-from PIL import Image, UnidentifiedImageError
 from tifffile import PHOTOMETRIC
 
-from .arrays import MAX_PIXELS, TooLarge, with_mask
+from ..segment.reading import reading
+from .arrays import MAX_PIXELS, with_mask
 from .containers import HDF5_SUFFIXES, is_zarr, open_hdf5, open_zarr, read_hdf5
 from .placement import Placement
 from .raster import LOSSY, colormap, pack_colours, raster_ids, raster_image, read_raster
@@ -32,6 +32,9 @@ from .tiff import (
     stated_axes,
 )
 
+# An address, and a name after its last `.zarr`. An address with a query stays whole.
+_REMOTE = r"(\w\w+(?:::\w+)*://.*?)(?:(?<=\.zarr)(?::|/(?!.*(?:\.zarr|\?)))(.+))?"
+
 
 class Location(NamedTuple):
     """A file, folder or Zarr address, and the name of an array in it: `cells.h5:raw`."""
@@ -43,7 +46,7 @@ class Location(NamedTuple):
     def of(cls, name: str | Path | Location) -> Location:
         if isinstance(name, Location):
             return name
-        if remote := re.fullmatch(r"(\w\w+(?:::\w+)*://.*?)(?:(?<=\.zarr):(.+))?", str(name)):
+        if remote := re.fullmatch(_REMOTE, str(name)):
             return cls(*remote.groups())
         parts = re.fullmatch(r"(.+\.(?:h5|hdf5?))/(.+)|(.+):(.+)", str(name))
         if parts and not Path(name).exists() and Path(parts[1] or parts[3]).exists():
@@ -70,6 +73,9 @@ class Location(NamedTuple):
         suffix = self.path.suffix.lower()
         return "h5" if suffix in HDF5_SUFFIXES else "tif" if suffix in TIFF_SUFFIXES else suffix[1:]
 
+    def reading(self) -> AbstractContextManager[None]:
+        return reading(self.path, self)
+
     def __str__(self) -> str:
         return str(self.path) if self.key is None else f"{self.path}:{self.key}"
 
@@ -84,7 +90,7 @@ class FileArray:
     read: Callable[[Any], NDArray[Any]]
 
     def __getitem__(self, index: Any) -> NDArray[Any]:
-        with reading(self.location):
+        with self.location.reading():
             return self.read(index)
 
 
@@ -115,33 +121,8 @@ def open_labels(name: str | Path | Location, stored: bool = False, masked: bool 
     return _open(Location.of(name), stored, True, masked, False)
 
 
-@contextmanager
-def reading(location: Location) -> Iterator[None]:
-    """Name the file in any failure. Decoders raise errors of many types for damaged files."""
-    if isinstance(location.path, Path):
-        location.path.stat()
-    try:
-        yield
-    except Image.DecompressionBombError as error:
-        raise ValueError(
-            f"cannot read {location}: past the limit of {MAX_PIXELS:,} pixels"
-        ) from error
-    except UnidentifiedImageError as error:
-        raise ValueError(
-            f"cannot read {location}: it is damaged, or of an unknown format"
-        ) from error
-    except MemoryError:
-        raise
-    except TooLarge as error:
-        raise ValueError(
-            f"cannot read {location}: {error}. Plain TIFF, HDF5 and Zarr files are read in blocks"
-        ) from error
-    except Exception as error:
-        raise ValueError(f"cannot read {location}: {error}") from error
-
-
 def _open(location: Location, stored: bool, ids: bool, masked: bool, shown: bool) -> Source:
-    with reading(location):
+    with location.reading():
         kind, (path, key) = location.kind, location
         path = path.absolute() if isinstance(path, Path) else path  # workers are in other folders
         place = Location(path, key)
@@ -152,7 +133,8 @@ def _open(location: Location, stored: bool, ids: bool, masked: bool, shown: bool
                 FileArray(place, array.shape, array.dtype, array.__getitem__), axes, placement
             )
         if kind == "h5":
-            key, shape, dtype, axes, placement = open_hdf5(Path(location.path), key)
+            path, key, shape, dtype, axes, placement = open_hdf5(Path(location.path), key)
+            place = Location(path, key)
             return Source(
                 FileArray(place, shape, dtype, partial(read_hdf5, path, key)), axes, placement
             )

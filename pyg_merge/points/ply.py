@@ -2,8 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,54 +13,62 @@ from ..segment.extras import import_extra
 
 SEGMENT = "segment"
 _HEADER = 1 << 20  # bytes
+_PROPERTY = rb"(?m)^[ \t]*property\s+%b"  # and its type
 _ROUNDING = 1e-6  # of a field's range: what float32 may cost a value that was written as text
 
 
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Name the file in whatever a decoder raises."""
-    path.open("rb").close()  # raises the usual errors
-    try:
-        yield
-    except MemoryError:
-        raise
-    except Exception as error:
-        raise ValueError(f"cannot read {path}: {error}") from error
-
-
-def read_header(path: Path) -> bytes:
+def _header(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.read(_HEADER).partition(b"end_header")[0]
 
 
+def stated_rows(path: Path, element: str) -> int:
+    """How many rows the header gives an element."""
+    found = re.search(rb"(?m)^\s*element\s+%b\s+(\d+)" % element.encode(), _header(path))
+    return int(found[1]) if found else 0
+
+
 def read_ply(path: Path) -> Any:
-    """The file as a `plyfile.PlyData`."""
-    plyfile, header = import_extra("plyfile", "points"), read_header(path)
-    is_text = re.search(rb"format\s+ascii", header) is not None
-    if header.isascii() and not is_text:
-        return plyfile.PlyData.read(str(path))
-    # plyfile takes only ASCII comments, and text often has more digits than its `float` holds.
+    """The file as a `plyfile.PlyData`.
+
+    plyfile takes only ASCII comments, and not the `int64` that trimesh writes. Text often has more
+    digits than its type holds. So such fields are read as `double`, and narrowed if that is safe.
+    """
+    plyfile, header = import_extra("plyfile", "points"), _header(path)
+    is_text = re.search(rb"(?m)^\s*format\s+ascii", header) is not None
     text = header.decode("utf-8-sig", "replace").encode("ascii", "backslashreplace")
+    kinds = [kind.decode() for kind in re.findall(_PROPERTY % rb"(\S+)", text)]
+    text = re.sub(
+        _PROPERTY % (rb"(?!list)\S+" if is_text else rb"u?int64"), b"property double", text
+    )
+    if text == header and not is_text:
+        return plyfile.PlyData.read(str(path))
     contents = text + path.read_bytes()[len(header) :]
     if is_text:
         contents = b"\n".join([*filter(None, map(bytes.strip, contents.splitlines())), b""])
-        contents = re.sub(rb"property\s+float(32)?\s", b"property double ", contents)
-    ply = plyfile.PlyData.read(io.BytesIO(contents))
-    singles = re.findall(r"property\s+float(?:32)?\s+(\S+)", text.decode())
+        contents = contents.replace(b"nan(ind)", b"nan")  # as Windows prints it
+    ply, stated = plyfile.PlyData.read(io.BytesIO(contents)), iter(kinds)
     for element in ply:
-        element.properties = [
-            plyfile.PlyProperty(p.name, "f4") if p.name in singles and _fits(element[p.name]) else p
-            for p in element.properties
-        ]
+        properties = []
+        for field, kind in zip(element.properties, stated, strict=False):
+            values = element[field.name]
+            if kind.endswith("int64") and not is_text:
+                values[:] = values.view(np.dtype(kind).newbyteorder(values.dtype.byteorder))
+            if kind != "list":
+                narrow = plyfile.PlyProperty(field.name, kind.replace("int64", "int32"))
+                field = narrow if _fits(values, np.dtype(narrow.dtype())) else field
+            properties.append(field)
+        element.properties = properties
         element.data = element.data.astype(element.dtype())
     return ply
 
 
-def _fits(values: NDArray[Any]) -> bool:
-    if values.dtype.kind != "f":
-        return False
+def _fits(values: NDArray[Any], dtype: np.dtype) -> bool:
+    if dtype.kind != "f":
+        with np.errstate(invalid="ignore"):
+            return np.array_equal(values.astype(dtype), values)
     values = values[np.abs(values) < 1e38]
-    error = np.abs(values.astype(np.float32) - values)
+    error = np.abs(values.astype(dtype) - values)
     return not len(values) or error.max() <= _ROUNDING * max(np.ptp(values), 1)
 
 
@@ -101,19 +108,6 @@ def find_field(name: str, names: Sequence[str]) -> str | None:
     folded = {own.lower(): own for own in reversed(names)}
     matches = (folded[s.lower()] for s in spellings if s.lower() in folded)
     return name if name in names else next(matches, None)
-
-
-def as_labels(values: NDArray[Any], source: str) -> NDArray[np.int64]:
-    """Whole numbers as int64, and NaN as unlabelled."""
-    if values.dtype.kind == "f":
-        values = np.where(np.isnan(values), -1, values)
-    if (
-        values.dtype.kind not in "biuf"
-        or not (np.abs(values) < 2.0**63).all()
-        or (values % 1).any()
-    ):
-        raise ValueError(f"{source} must hold whole numbers, to serve as labels")
-    return values.astype(np.int64)
 
 
 def as_segments(labels: Any, count: int) -> NDArray[np.int64]:
