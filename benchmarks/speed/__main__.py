@@ -1,9 +1,10 @@
 """Time every public entry point beside its best peer, at one and two threads, with peak memory.
 
     pip install ".[benchmarks]"
-    python -m benchmarks.speed --data FOLDER_WITH_TU_DATASETS
+    python -m benchmarks.speed --data FOLDER  # with TU, BSDS500, Points and PrincetonMeshSeg in it
 
 Each thread count runs in its own process, held to that many cores. Input checks are in the time.
+`benchmarks/points/peers.py` says how to install the peers on clouds.
 """
 
 import argparse
@@ -15,23 +16,25 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from benchmarks.speed import image_cases, limits
+from benchmarks.speed import commands, limits
 from benchmarks.speed.groups import GROUPS, Results, run
 
 
 def table(runs: list[Results]) -> list[str]:
     lines = [
-        "| Work | Peer | Times faster, by threads | MiB, ours / peer | Our gain from threads |",
+        "| Work | Peer | Times faster, by threads | MiB, ours / peer | Our ns per item |",
         "|---|---|---|---|---|",
     ]
-    for name, row in runs[0].items():
-        last = runs[-1][name]["ours"]
-        gain = last.get("gain", row["ours"]["seconds"] / last["seconds"])
-        for peer in list(row)[1:] or [""]:
-            ratios = [r[name][peer]["seconds"] / r[name]["ours"]["seconds"] for r in runs if peer]
-            memory = " / ".join(f"{row[who]['MiB']:.0f}" for who in ("ours", peer) if who)
-            faster = " / ".join(f"{ratio:.1f}" for ratio in ratios)
-            lines.append(f"| {name} | {peer} | {faster} | {memory} | {gain:.2f} |")
+    for rows in zip(*(results.items() for results in runs), strict=True):
+        name, first = rows[0]
+        times = [[result["seconds"] for result in row.values()] for _, row in rows]
+        count = first["ours"]["count"]
+        rates = " / ".join(f"{own[0] / count * 1e9:,.0f}" for own in times if count)
+        for k, peer in list(enumerate(first))[1:] or [(0, "")]:
+            faster = " / ".join(f"{own[k] / own[0]:.1f}" for own in times if peer)
+            memory = " / ".join(f"{first[who]['MiB']:.0f}" for who in ("ours", peer) if who)
+            lines.append(f"| {name} | {peer} | {faster} | {memory} | {rates} |")
+            name = rates = ""
     return lines
 
 
@@ -40,7 +43,7 @@ def plot(runs: list[Results], threads: list[int], file: Path) -> None:
     curves: dict[str, dict[int, float]] = {}
     for count, results in zip(threads, runs, strict=True):
         for name, row in results.items():
-            if match := re.fullmatch(r"(?:Growth|Inference), (\d+)² grid", name):
+            if match := re.fullmatch(r"Growth, (\d+)² grid", name):
                 for who, result in row.items():
                     if who == "ours" or (count == threads[0] and "Edge" in who):
                         label = (
@@ -81,12 +84,8 @@ def main() -> None:
     print("\n".join(table(runs)), flush=True)
     if "growth" in args.groups:
         plot(runs, args.threads, args.out / "growth.png")
-        for results, threads in zip(runs, args.threads, strict=True):
-            small, large = (results[f"Growth, {k * args.side}² grid"]["ours"] for k in (1, 4))
-            ratios = (f"{key} {large[key] / small[key] / 16:.2f}" for key in ("seconds", "MiB"))
-            print(f"Per node, at four times the side, threads={threads}:", *ratios)
     if "start_up" in args.groups:
-        print(*image_cases.start_up(args), *map(limits.ceilings, args.threads), sep="\n")
+        print(*commands.start_up(), *map(limits.ceilings, args.threads), sep="\n")
 
 
 if __name__ == "__main__":

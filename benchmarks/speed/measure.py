@@ -9,8 +9,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-import torch
-
 Work = Callable[[], object]
 
 
@@ -24,7 +22,8 @@ class Case(NamedTuple):
     name: str
     ours: Work
     peers: dict[str, Work]
-    in_process: bool = True
+    count: int | None = None
+    """The nodes, pixels, points or faces of the input."""
 
 
 class Process(NamedTuple):
@@ -50,17 +49,6 @@ def measure(work: Work, warm_up: bool = True) -> Measured:
     while sum(seconds) < 1 or (sum(seconds) < 8 and len(seconds) < 5):
         seconds.append(_time(work))
     return Measured(seconds=statistics.median(seconds), MiB=added)
-
-
-def thread_gain(work: Work) -> float:
-    """The median ratio of one thread's time to that of all, taken in turns to cancel drift."""
-    threads, ratios, start = torch.get_num_threads(), [], time.perf_counter()
-    while len(ratios) < 5 or time.perf_counter() - start < 4:
-        torch.set_num_threads(1)
-        alone = _time(work)
-        torch.set_num_threads(threads)
-        ratios.append(alone / _time(work))
-    return statistics.median(ratios)
 
 
 def _time(work: Work) -> float:

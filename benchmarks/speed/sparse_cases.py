@@ -9,8 +9,8 @@ import torch
 from bioimage_cpp.graph import UndirectedGraph
 from bioimage_cpp.graph.agglomeration import GaspClusterPolicy
 from bioimage_cpp.segmentation import mutex_watershed
-from torch import nn
-from torch_geometric.data import Batch
+from torch import Tensor, nn
+from torch_geometric.data import Batch, Data
 from torch_geometric.datasets import TUDataset
 from torch_geometric.nn import ClusterPooling, EdgePooling, SAGEConv
 
@@ -77,16 +77,40 @@ def graphs(args: Namespace) -> Iterator[Case]:
                     "the last release": released_step(kind, side, backward),
                 }
                 name = f"{work}, {kind}, {data.num_nodes:,} nodes"
-                yield Case(name, step(pool, data, backward, loss=True), peers)
+                yield Case(name, step(pool, data, backward, loss=True), peers, data.num_nodes)
 
 
 def tiny_graphs(args: Namespace) -> Iterator[Case]:
-    data = Batch.from_data_list(list(TUDataset(str(args.data), "PROTEINS").shuffle()[:128]))
+    data = Batch.from_data_list(list(TUDataset(str(args.data / "TU"), "PROTEINS").shuffle()[:128]))
     data.x = torch.randn(data.num_nodes, 32)
     peers = {kind.__name__: step(kind(32), data, True) for kind in (EdgePooling, ClusterPooling)}
     yield Case(
         "One step with backward, 128 PROTEINS graphs", step(MergePooling(32), data, True), peers
     )
+
+
+def there_and_back(layer: nn.Module, data: Data, **given: Tensor) -> Work:
+    """A layer in a U-Net: the loss passes through `unpool`, and teaches the scorer."""
+    batch = torch.zeros(data.num_nodes, dtype=torch.long)
+
+    def work() -> None:
+        x, _, _, info = layer(data.x.detach().requires_grad_(), data.edge_index, batch, **given)
+        layer.unpool(x, info)[0].square().mean().backward()
+
+    return work
+
+
+def options(args: Namespace) -> Iterator[Case]:
+    for side in (args.side // 16, args.side // 2):
+        data = inputs.grid(side)
+        weights = {"edge_weight": torch.rand(data.num_edges), "node_weight": torch.rand(side**2)}
+        peers = {"EdgePooling": there_and_back(EdgePooling(32), data)}
+        layers = {
+            "defaults": there_and_back(MergePooling(32), data),
+            "ratio and weights": there_and_back(MergePooling(32, ratio=0.25), data, **weights),
+        }
+        for name, work in layers.items():
+            yield Case(f"Pool, unpool and backward, {name}, {side}² grid", work, peers, side**2)
 
 
 def growth(args: Namespace) -> Iterator[Case]:
@@ -102,4 +126,4 @@ def growth(args: Namespace) -> Iterator[Case]:
         peers = (
             {"EdgePooling, one step": step(EdgePooling(32), data)} if side <= args.side // 4 else {}
         )
-        yield Case(f"Growth, {side}² grid", step(inputs.trained_pool(), data), peers)
+        yield Case(f"Growth, {side}² grid", step(inputs.trained_pool(), data), peers, side**2)

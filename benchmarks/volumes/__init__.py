@@ -1,1 +1,1 @@
-"""Volumes: learned merging, training from raw voxels, and speed."""
+"""Volumes: learned merging, training from raw voxels, and blocks."""

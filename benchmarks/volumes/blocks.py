@@ -20,8 +20,8 @@ import psutil
 import torch
 import zarr
 
+from benchmarks.volumes.peers import by_bioimage_cpp
 from benchmarks.volumes.shared import Array, vi
-from benchmarks.volumes.speed import by_bioimage_cpp
 from pyg_merge import Segmenter
 from pyg_merge.blockwise import segment_blocks
 from pyg_merge.blockwise.cluster import connect

@@ -1,10 +1,10 @@
-"""Agglomeration of given supervoxels by bioimage-cpp, tuned on a training volume."""
+"""Agglomeration by bioimage-cpp and waterz, of given supervoxels or from a boundary map."""
 
 import itertools
 from collections.abc import Callable
 
 import numpy as np
-from bioimage_cpp import graph
+from bioimage_cpp import filters, graph, segmentation
 
 from benchmarks.volumes.shared import Array, Volume
 from pyg_merge.graph.overlaps import Overlaps
@@ -55,3 +55,21 @@ def tuned_scores(training: Volume, test: Volume) -> dict[str, float]:
         best = min(itertools.product(kinds, BIASES), key=lambda x: seen.vi(solve(seen, *x)))
         scores[name] = unseen.vi(solve(unseen, *best))
     return scores
+
+
+def by_waterz(boundaries: Array, level: float, sure: float) -> Array:
+    import waterz
+
+    affinities = np.empty((3, *boundaries.shape), np.float32)
+    for axis, out in enumerate(affinities):
+        np.subtract(1, np.maximum(boundaries, np.roll(boundaries, 1, axis), out=out), out=out)
+    return next(waterz.agglomerate(affinities, [level], aff_threshold_high=sure))
+
+
+def by_bioimage_cpp(boundaries: Array, level: float, seed: float) -> Array:
+    height = filters.gaussian_smoothing(boundaries, 1.0)
+    ids = segmentation.watershed(height, segmentation.label(height < seed, connectivity=1))
+    rag = graph.region_adjacency_graph(ids, number_of_threads=1)
+    mean, size = graph.features.edge_map_features(rag, ids, boundaries, number_of_threads=1).T
+    segment = graph.agglomeration.GaspClusterPolicy().optimize(rag, level - mean, edge_sizes=size)
+    return graph.project_node_labels_to_pixels(rag, ids, segment, number_of_threads=1)
