@@ -59,8 +59,8 @@ def images(args: Namespace) -> Iterator[Case]:
 
     nuclei = Segmenter.load("nuclei")
     for side in (args.side // 4, 2 * args.side):
-        image = np.tile(spots(256, 256, seed=1)[0], (-(-side // 256),) * 2 + (1,))[:side, :side]
-        peers = {"Otsu and watershed": partial(otsu_watershed, image, 1, 5)}
+        image = np.tile(spots(256, 256, seed=1)[0].squeeze(), (-(-side // 256),) * 2)[:side, :side]
+        peers = {"Otsu and watershed": partial(otsu_watershed, image[..., None], 1, 5)}
         yield Case(
             f"The nuclei model, {side}²", partial(nuclei.segment, image), peers, count=side**2
         )

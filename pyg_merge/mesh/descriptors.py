@@ -1,5 +1,7 @@
 """Shape descriptors of each face that rotation, reflection, translation and scale leave alone."""
 
+import math
+
 import numpy as np
 import torch
 from scipy.sparse import csr_array
@@ -14,7 +16,8 @@ _SAMPLES = 768  # points that stand for the surface in a face's surroundings
 _SOURCES = 48  # the first of them, from which geodesic distances are measured
 _WIDTHS = (0.07, 0.14, 0.28, 0.56)  # of the surroundings, in radii of the mesh
 _REACHES = (0.3, 0.6, 1.2)  # of the geodesic balls, likewise
-_CHUNK = 512  # faces whose distances to all samples stay in the cache
+_CHUNK = 128  # faces whose distances to all samples stay in the cache
+_BATCH = 8192  # and whose sums do
 
 NUM_DESCRIPTORS = 2 + 8 + 3 + len(_REACHES) + 9 * len(_WIDTHS)
 NEAR_SURROUNDINGS = slice(-9 * len(_WIDTHS), -9 * (len(_WIDTHS) - 2))
@@ -100,13 +103,24 @@ def _surroundings(surface: Surface, samples: Ints) -> Floats:
     squares = [(v[:, :, None] * v[:, None]).reshape(-1, 9) for v in (p, n)]
     cells = _cell_sums(surface, samples, np.column_stack([np.ones(len(p)), p, n, *squares]))
     points, normals, table = (torch.from_numpy(array) for array in (p, n, cells))
-    sums = []
-    for chunk in points.split(_CHUNK):
-        squared = torch.cdist(chunk, points[samples]).square_()
-        windows = [(squared / (-2 * w**2)).clamp_(min=-40).exp_() @ table for w in _WIDTHS]
-        sums.append(torch.stack(windows))
-    parts = zip(torch.cat(sums, dim=1), _WIDTHS, strict=True)
-    return torch.cat([_window_shape(s, points, normals, w) for s, w in parts], dim=1).numpy()
+    centres, out = points[samples], np.empty((len(p), len(_WIDTHS), 9))
+    for start in range(0, len(p), _BATCH):
+        own = points[start : start + _BATCH], normals[start : start + _BATCH]
+        sums = torch.cat([_window_sums(c, centres, table) for c in own[0].split(_CHUNK)], dim=1)
+        for k, width in enumerate(_WIDTHS):
+            out[start : start + _BATCH, k] = _window_shape(sums[k], *own, width)
+    return out.reshape(len(p), -1)
+
+
+def _window_sums(points: Tensor, centres: Tensor, table: Tensor) -> Tensor:
+    """Each window is half as wide as the next, and so its fourth power. None falls below e⁻⁴⁰."""
+    squared = torch.addmm(centres.square().sum(1), points, centres.T, alpha=-2)
+    squared = squared.add_(points.square().sum(1, keepdim=True))
+    window = squared.div_(-2 * _WIDTHS[-1] ** 2).clamp_(min=-40).exp_()
+    sums = [window @ table]
+    for _ in _WIDTHS[1:]:
+        sums.append(window.clamp_(min=math.exp(-10)).square_().square_() @ table)
+    return torch.stack(sums[::-1])
 
 
 def _window_shape(sums: Tensor, point: Tensor, normal: Tensor, width: float) -> Tensor:
