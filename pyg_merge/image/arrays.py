@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import skimage
@@ -13,6 +13,9 @@ from ..segment.reading import UNLABELLED, as_ids
 
 MAX_PIXELS = 80_000_000
 MAX_VOXELS = 300_000_000
+
+Alpha = Literal["yes", "no", "unstated", "by default"]
+"""Whether a file calls its last channel opacity. tifffile does so by default for any fourth."""
 
 
 class TooLarge(ValueError):

@@ -50,7 +50,7 @@ def read_image(path: str | Path, axes: str | None = None) -> NDArray[Any]:
 
 def read_placed_image(path: str | Path, axes: str | None = None) -> tuple[NDArray[Any], Placement]:
     """`read_image`, and where its pixels lie."""
-    data, stated, placement, guess = open_image(path, axes is not None)
+    data, stated, placement, guess, _ = open_image(path, axes is not None)
     with Location.of(path).reading():
         axes = axes or stated or guess or guess_axes(data.shape, "it", None, 0, False)
         (stack := Stack.of(data, axes, "it")).check_size()

@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .arrays import choose_channels, data_and_mask, is_picture
+from .arrays import Alpha, choose_channels, data_and_mask, is_picture
 from .boxes import Box, cells, moved, shape_of, whole, widen
 from .scaling import SAMPLE, Scale, sample, standardise
 from .stack import Stack
@@ -60,6 +60,7 @@ class Grid:
     invert: bool = False
     spacing: tuple[float, ...] | None = None
     chosen: Sequence[int] | None = None
+    alpha: Alpha = "unstated"
 
     # What `model.prepare` decides.
     box: Box = ()
@@ -186,15 +187,36 @@ def glimpse(image: Stack) -> NDArray[Any]:
     return np.concatenate([image.read(box).reshape(-1, image.channels) for box in boxes])
 
 
+def has_opacity(grid: Grid) -> bool:
+    """Whether the image is RGBA. Its values tell only where its file does not.
+
+    Choosing channels says that an array holds measurements, so it never hides a pixel.
+    """
+    if grid.image is None or grid.image.channels != 4 or 3 in (grid.chosen or ()):
+        return False
+    if grid.alpha in ("yes", "no"):
+        return grid.alpha == "yes"
+    pixels = glimpse(grid.image)
+    if grid.chosen is None:
+        return is_picture(pixels)
+    if grid.alpha == "by default" and is_picture(pixels) and not pixels[:, 3].all():
+        raise ValueError(
+            "the image's fourth channel may be opacity, or a measurement that tifffile marked "
+            "as that. To keep the pixels where it is 0, give --axes (`axes`), such as YXC. To "
+            "leave them out, give --mask (`mask`) as well"
+        )
+    return False
+
+
 def _read_channels(grid: Grid, image: Stack) -> Grid:
     """Decide whether a fourth channel is opacity, and check that the model takes the others."""
     channels, chosen = grid.channels, grid.chosen
-    doubtful = image.channels == 4 and (channels == 3 or chosen is not None)
-    grid = replace(grid, picture=doubtful and is_picture(glimpse(image)))
+    grid = replace(grid, picture=(channels == 3 or chosen is not None) and has_opacity(grid))
     given = grid.values(whole([1] * len(image.shape)))[0].shape[-1]
     if given != channels and not (channels == 3 and given in ((1,) if chosen is None else (1, 2))):
         expected = "a grey, RGB or RGBA image" if channels == 3 else f"{channels} channels"
-        doubt = ", and the last does not look like opacity" if (channels, given) == (3, 4) else ""
+        verb = "is not marked as" if grid.alpha == "no" else "does not look like"
+        doubt = f", and the last {verb} opacity" if (channels, given) == (3, 4) else ""
         raise ValueError(
             f"the model takes {expected}, but the image has {given} channels{doubt}: its shape is "
             f"{list(image.data.shape)}, read as {image.axes}. Choose some with --channels "

@@ -29,12 +29,18 @@ def open_grid(config: ImageConfig | None, stored: bool, **inputs: Any) -> tuple[
             others.append(stored_array(labels))
         if all(getattr(x, "shape", None) != image.data.shape for x in others):
             sources["image"] = image._replace(axes=image.guess)
+    chosen = inputs.get("channels") is not None or getattr(config, "chosen_channels", None)
+    if image and image.alpha == "by default" and chosen:
+        sources["image"] = _open("image", names["image"], True)  # with its fourth channel
     first = next(iter(names.values()), None)
     if isinstance(first, str | Path | Location):
         inputs["name"] = str(first)
         decoded = isinstance(next(iter(sources.values())).data, np.ndarray)
         axes = None if decoded else axes  # a picture's axes are known
     grid = as_grid(config, **inputs | {role: x.stated() for role, x in sources.items()}, axes=axes)
+    if image:
+        as_array = image.alpha == "by default" and axes is not None
+        grid = replace(grid, alpha="unstated" if as_array else image.alpha)
     places = [source.placement for source in sources.values()]
     placement = next((x for x in places if x.needs_tiff), places[0])
     if spacing is None:

@@ -16,9 +16,9 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from ..segment.reading import UNLABELLED, as_ids
-from .arrays import MAX_PIXELS, check_size, is_cutout, is_picture, white_level, with_mask
+from .arrays import MAX_PIXELS, Alpha, check_size, is_picture, white_level, with_mask
 from .placement import Placement
-from .tiff import TIFF_SUFFIXES, is_colour, is_lossy, no_data, open_tiff
+from .tiff import TIFF_SUFFIXES, is_colour, is_lossy, no_data, open_tiff, stated_alpha
 
 LOSSY = "its compression may be lossy, which changes labels: use a lossless PNG"
 
@@ -44,6 +44,8 @@ class Raster(NamedTuple):
     """The first three channels are red, green and blue."""
     alpha: bool = False
     """The last channel is opacity."""
+    stated_alpha: Alpha = "yes"
+    """What the file says of a fourth channel that `raster_image` keeps."""
     premultiplied: bool = False
     """The other channels have been multiplied by the opacity."""
     inverted: bool = False
@@ -69,12 +71,12 @@ def read_raster(path: Path) -> Raster:
         raise ValueError("it is damaged, or of an unknown format") from error
 
 
-def raster_image(raster: Raster, is_tiff: bool) -> NDArray[Any]:
+def raster_image(raster: Raster) -> NDArray[Any]:
     """The colours or measurements [H, W, C], masked where they are no data."""
     shown, missing = raster.values, raster.missing
-    # Many tools mark any fourth channel of a TIFF as opacity, so its values have to tell.
-    doubtful = is_tiff and shown.shape[2] > 2
-    doubtful = doubtful and not (is_cutout(shown[..., -1]) or is_picture(shown))
+    # tifffile and GDAL mark any fourth band as opacity, so one that looks measured is kept.
+    doubtful = raster.stated_alpha != "yes" or raster.placement.geo_tags
+    doubtful = doubtful and shown.shape[2] == 4 and not is_picture(shown)
     if raster.premultiplied or (raster.alpha and not doubtful):
         shown, opacity = shown[..., :-1], shown[..., -1:]
         missing = np.any(np.atleast_3d(missing), axis=2, keepdims=True) | (opacity == 0)
@@ -217,12 +219,13 @@ def _read_tiff(path: Path) -> Raster:
             missing = missing | (mask == 0)[..., None]
         values, missing = (_turn(a, orientation) if np.ndim(a) else a for a in (values, missing))
 
-        premultiplied = page.extrasamples == (EXTRASAMPLE.ASSOCALPHA,)
+        alpha = stated_alpha(series)
         return Raster(
             values,
             colour=colour,
-            alpha=premultiplied or page.extrasamples[-1:] == (EXTRASAMPLE.UNASSALPHA,),
-            premultiplied=premultiplied,
+            alpha=alpha in ("yes", "by default"),
+            stated_alpha=alpha if values.shape[2] == 4 else "no",
+            premultiplied=page.extrasamples[-1:] == (EXTRASAMPLE.ASSOCALPHA,),
             inverted=kind == PHOTOMETRIC.MINISWHITE,
             palette=colormap(np.array(page.colormap).T) if kind == PHOTOMETRIC.PALETTE else None,
             lossy=lossy,

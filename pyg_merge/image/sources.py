@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from tifffile import PHOTOMETRIC
 
 from ..segment.reading import reading
-from .arrays import MAX_PIXELS, with_mask
+from .arrays import MAX_PIXELS, Alpha, with_mask
 from .containers import HDF5_SUFFIXES, is_zarr, open_hdf5, open_zarr, read_hdf5
 from .placement import Placement
 from .raster import LOSSY, colormap, pack_colours, raster_ids, raster_image, read_raster
@@ -29,6 +29,7 @@ from .tiff import (
     no_data,
     open_tiff,
     read_part,
+    stated_alpha,
     stated_axes,
 )
 
@@ -102,6 +103,7 @@ class Source(NamedTuple):
     placement: Placement = Placement()
     guess: str | None = None
     """The axes to take if nothing speaks for others."""
+    alpha: Alpha = "unstated"
 
     def stated(self) -> Any:
         """A `Stack` if the file names the axes, and otherwise the plain array."""
@@ -129,15 +131,13 @@ def _open(location: Location, stored: bool, ids: bool, masked: bool, shown: bool
         if kind == "zarr" or isinstance(path, str):
             array, axes, placement = open_zarr(path, key)
             place = Location(path, array.path or None)
-            return Source(
-                FileArray(place, array.shape, array.dtype, array.__getitem__), axes, placement
-            )
+            data = FileArray(place, array.shape, array.dtype, array.__getitem__)
+            return Source(data, axes, placement, alpha="no" if axes else "unstated")
         if kind == "h5":
             path, key, shape, dtype, axes, placement = open_hdf5(Path(location.path), key)
             place = Location(path, key)
-            return Source(
-                FileArray(place, shape, dtype, partial(read_hdf5, path, key)), axes, placement
-            )
+            data = FileArray(place, shape, dtype, partial(read_hdf5, path, key))
+            return Source(data, axes, placement, alpha="no" if axes else "unstated")
         if key is not None:
             raise ValueError("only HDF5 files and Zarr stores hold named arrays")
         if kind == "npy":
@@ -152,7 +152,7 @@ def _open(location: Location, stored: bool, ids: bool, masked: bool, shown: bool
             return Source(raster_ids(raster, masked))
         if kind == "tif" and not shown:
             raster = raster._replace(inverted=False, palette=None)
-        return Source(raster_image(raster, kind == "tif"), "YXC", raster.placement)
+        return Source(raster_image(raster), "YXC", raster.placement, alpha=raster.stated_alpha)
 
 
 def _open_tiff(
@@ -199,7 +199,8 @@ def _open_tiff(
         if palette is not None:
             shape, dtype, axes = (*shape, 3), palette.dtype, axes and f"{axes}C"
         array, placement = FileArray(location, shape, dtype, decode), Placement.of_tiff(file, page)
-        return Source(array, None, placement, "CYX") if few else Source(array, axes, placement)
+        axes, guess = (None, "CYX") if few else (axes, None)
+        return Source(array, axes, placement, guess, stated_alpha(series))
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from ..segment.extras import import_extra
+from .arrays import Alpha
 
 TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".svs")
 
@@ -45,6 +46,23 @@ def stated_axes(series: tifffile.TiffPageSeries) -> str | None:
         "-" if n == 1 and a not in "YX" else a for a, n in zip(axes, series.shape, strict=True)
     )
     return axes if set(axes) <= set("TZYXC-") and axes.count("C") <= 1 else None
+
+
+def stated_alpha(series: tifffile.TiffPageSeries) -> Alpha:
+    page = series.keyframe
+    extra, rgba = page.extrasamples[-1:], is_colour(page) and page.samplesperpixel == 4
+    if extra not in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,)):
+        return "unstated" if rgba and not extra else "no"
+    if not (rgba and extra == (EXTRASAMPLE.UNASSALPHA,) and is_saved_array(series)):
+        return "yes"
+    if series.axes[-1] != "X":
+        return "by default"
+    return "unstated" if "S" in series.axes else "no"
+
+
+def is_saved_array(series: tifffile.TiffPageSeries) -> bool:
+    """Whether tifffile wrote it, which takes any axis of three or four for RGB or RGBA."""
+    return series.kind == "shaped" or series.keyframe.software == "tifffile.py"
 
 
 def is_lossy(page: Any) -> bool:

@@ -163,6 +163,8 @@ MASKED = {
     "rgba.png": (pillow(LAYER), RGB),
     "rgba.webp": (pillow(LAYER, lossless=True), RGB),
     "rgba.tif": (pillow(SOLID), RGB),
+    "faded.tif": (pillow(LAYER), RGB),
+    "rgba-array.tif": (tiff(SOLID), RGB),
     "deep.png": (deep_png(LAYER.astype(int) * 257), RGB * np.uint16(257)),
     "palette.png": (pillow(with_palette(IDS, COLOURS), transparency=0), RGB),
     "palette-alpha.png": (pillow(with_palette(IDS, COLOURS), transparency=b"\0\x80"), RGB),

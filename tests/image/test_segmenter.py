@@ -200,9 +200,8 @@ def test_channels_can_be_chosen(segmenter, photo):
     )
     assert count_connected(segmenter.segment(bands, 9, channels=[3, 4])) == 9
     missing = np.indices(photo.shape[:2])[0] < 9
-    assert np.array_equal(
-        segmenter.segment(hide(photo, missing, "transparent"), channels=[1]) == 0, missing
-    )
+    four = hide(photo, missing, "transparent")
+    assert np.array_equal(segmenter.segment(four, channels=[1]), segmenter.segment(four[..., 1]))
 
 
 def test_grey_and_its_range_do_not_matter(segmenter, photo):

@@ -312,3 +312,47 @@ def test_slices_along_several_axes_train_and_score_alike():
     run(f"{train} --model m --out n")
     assert Segmenter.load("n").config.invert
     assert json.loads(run("evaluate --predictions all.npy --labels some.npy").stdout)["vi"] < 0.01
+
+
+SPARSE = np.stack([*VOLUME[:3], np.uint8(255) * (CELLS[0] == CELLS[0, 0, 0])])
+LAST = np.moveaxis(SPARSE, 0, -1)
+MEASURED = {
+    "imagej": (SPARSE, {"imagej": True}),
+    "ome": (SPARSE, {"ome": True}),
+    "named": (SPARSE, {"photometric": "rgb", "planarconfig": 2, "metadata": {"axes": "CYX"}}),
+    "bands": (LAST, {"photometric": "rgb", "extrasamples": ["unspecified"]}),
+}
+
+
+@pytest.mark.parametrize("kind", [*MEASURED, "h5"])
+def test_a_fourth_channel_that_is_not_marked_as_opacity_hides_nothing(kind):
+    if kind == "h5":
+        with pytest.importorskip("h5py").File(name := "a.h5", "w") as file:
+            file.create_dataset("raw", data=SPARSE).attrs["axes"] = "cyx"
+    else:
+        tifffile.imwrite(name := "a.tif", MEASURED[kind][0], **MEASURED[kind][1])
+    command = f"segment {name} --out results --format npy"
+    assert "not marked as opacity" in run(command, status=1).stderr
+    run(f"{command} --channels 0")
+    assert np.array_equal(np.load("results/a.npy"), Segmenter.load().segment(VOLUME[0]))
+
+
+@pytest.mark.parametrize("options", ["", "--channels 0", "--axes YXC", "--axes YXC --channels 0"])
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+def test_opacity_that_a_file_states_holds_whatever_its_values(name, options):
+    opacity = VOLUME[3] // 2 * (SPARSE[3] == 0)
+    Image.fromarray(np.dstack([*VOLUME[:3], opacity])).save(name)
+    run(f"segment {name} --out results {options}")
+    assert np.array_equal(read_labels("results/a.png") == 0, opacity == 0)
+
+
+def test_opacity_that_tifffile_marks_by_default_is_in_doubt_once_channels_are_chosen():
+    tifffile.imwrite("a.tif", LAST)
+    command = "segment a.tif --out results --overwrite"
+    run(command)
+    assert np.array_equal(read_labels("results/a.png") == 0, SPARSE[3] == 0)
+    assert "may be opacity" in run(f"{command} --channels 0", status=1).stderr
+    for channel, options in ((0, "--axes YXC"), (3, "")):
+        run(f"{command} --channels {channel} {options}")
+        expected = Segmenter.load().segment(SPARSE[channel])
+        assert np.array_equal(read_labels("results/a.png"), expected)
