@@ -8,7 +8,7 @@ from .arrays import as_array
 from .grid import Grid
 from .maps import checked_offsets, lone_axes, one_map
 from .model import ImageConfig
-from .stack import Stack, guess_axes
+from .stack import FEW, Stack, guess_axes
 
 
 def as_grid(
@@ -130,7 +130,15 @@ def _image(
         elif space is not None and space[1:] == shape[:2] != space[:2]:
             space = shape[:2]
         expected = 0 if channels is not None else getattr(config, "channels", None)
-        axes = guess_axes(shape, name, space, expected, getattr(config, "dimensions", 2) == 3)
+        volume = getattr(config, "dimensions", 2) == 3
+        if (
+            expected == 0
+            and not (space or volume)
+            and len(shape) == 3
+            and shape[0] <= FEW < shape[2]
+        ):
+            space = shape[1:]  # channels were chosen, so a few planes are those
+        axes = guess_axes(shape, name, space, expected, volume)
     return Stack.of(stored_array(image), axes, name)
 
 

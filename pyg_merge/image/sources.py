@@ -26,6 +26,7 @@ from .tiff import (
     is_colour,
     is_lossy,
     is_plain,
+    is_saved_array,
     no_data,
     open_tiff,
     read_part,
@@ -163,13 +164,12 @@ def _open_tiff(
     with file:
         page, axes, shape, dtype = series.keyframe, stated_axes(series), series.shape, series.dtype
         plain = is_plain(file, page)
-        # tifffile marks any array of three or four planes as RGB, unless it is told otherwise.
-        planes = series.kind == "shaped" and series.axes == "SYX"
+        planes = series.axes.endswith("SYX") and (axes or "").lstrip("-") == "CYX"
+        planes = planes and is_saved_array(series) and series.kind != "ome"
         others = set(axes or "I") - set("YX-") if not ids else set(series.axes) - set("YXS")
         single = not ((planes or "C" in series.axes) and plain) and (
             others <= {"C"} if not ids else not others
         )
-        few = planes or (series.axes == "QYX" and shape[0] <= 4 < shape[2])
         if single and not (plain and (stored or page.imagelength * page.imagewidth > MAX_PIXELS)):
             return None
         if not plain:
@@ -199,7 +199,10 @@ def _open_tiff(
         if palette is not None:
             shape, dtype, axes = (*shape, 3), palette.dtype, axes and f"{axes}C"
         array, placement = FileArray(location, shape, dtype, decode), Placement.of_tiff(file, page)
-        axes, guess = (None, "CYX") if few else (axes, None)
+        guess = None
+        if planes:  # which are as likely to be slices, unless they are bands or ordinary RGB
+            ordinary = not is_colour(page) or (shape[-3], dtype) == (3, np.uint8)
+            axes, guess = None, axes if ordinary else None
         return Source(array, axes, placement, guess, stated_alpha(series))
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from .arrays import check_size
 from .boxes import Box, whole
 
-_FEW = 4  # an unnamed axis up to this long holds channels
+FEW = 4  # an unnamed axis up to this long holds channels
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +118,7 @@ def guess_axes(
         axes = "ZYX"[4 - len(shape) :]
         readings = {f"{axes}C": (shape[:-1], shape[-1]), f"C{axes}": (shape[1:], shape[0])}
         if space is not None:
-            if shape == tuple(space) and len(shape) == 3 and shape[-1] > _FEW:
+            if shape == tuple(space) and len(shape) == 3 and shape[-1] > FEW:
                 return "ZYX"
             for reading, (pixels, _) in readings.items():
                 if pixels == tuple(space):
@@ -127,7 +127,7 @@ def guess_axes(
                 return "YXC"
         for reading, (pixels, count) in readings.items():
             chosen = channels == 0 and count < min(pixels) and reading == "YXC"
-            plain = count <= _FEW and (reading == "YXC" or (volume and len(shape) == 4))
+            plain = count <= FEW and (reading == "YXC" or (volume and len(shape) == 4))
             expected = count == channels and (len(shape) == 4 if volume else count != 3)
             if plain or expected or (chosen and not volume):
                 return reading

@@ -102,7 +102,10 @@ IMAGES = {
     "planar.tif": (tiff(RGB.transpose(2, 0, 1), photometric="rgb", planarconfig="separate"), RGB),
     "float.tif": (tiff(MANY[..., 0]), MANY[..., 0]),
     "channels-last.tif": (tiff(MANY), MANY),
-    "channels-first.tif": (tiff(MANY.transpose(2, 0, 1)[:2]), MANY[..., :2]),
+    "channels-first.tif": (
+        tiff(MANY.transpose(2, 0, 1)[:2], metadata={"axes": "CYX"}),
+        MANY[..., :2],
+    ),
     "imagej.tif": (tiff(MANY.transpose(2, 0, 1), imagej=True), MANY),
     "channels.ome.tif": (tiff(MANY.transpose(2, 0, 1), metadata={"axes": "CYX"}), MANY),
     "array.npy": (npy(MANY), MANY),

@@ -356,3 +356,26 @@ def test_opacity_that_tifffile_marks_by_default_is_in_doubt_once_channels_are_ch
         run(f"{command} --channels {channel} {options}")
         expected = Segmenter.load().segment(SPARSE[channel])
         assert np.array_equal(read_labels("results/a.png"), expected)
+
+
+@pytest.mark.parametrize(
+    ("planes", "dtype", "options"),
+    [
+        (2, "u1", {}),
+        (3, "u1", {"photometric": "minisblack"}),
+        # What tifffile writes for these unless it is told otherwise.
+        (3, "u2", {"photometric": "rgb", "planarconfig": "separate"}),
+        (3, "f4", {"photometric": "rgb", "planarconfig": "separate", "metadata": None}),
+        (4, "u1", {"photometric": "rgb", "planarconfig": "separate"}),
+    ],
+)
+def test_a_few_planes_that_may_be_slices_need_their_axes(planes, dtype, options):
+    tifffile.imwrite("a.tif", VOLUME[:planes].astype(dtype), **options)
+    command = "segment a.tif --out results --format npy --overwrite"
+    assert "--axes" in run(command, status=1).stderr
+    with pytest.raises(ValueError, match="--axes"):
+        read_image("a.tif")
+    run(f"{command} --axes ZYX")
+    assert np.load("results/a.npy").shape == (planes, 30, 40)
+    run(f"{command} --channels 1")
+    assert np.array_equal(np.load("results/a.npy"), Segmenter.load().segment(VOLUME[1]))
