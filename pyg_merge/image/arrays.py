@@ -13,6 +13,7 @@ from ..segment.reading import UNLABELLED, as_ids
 
 MAX_PIXELS = 80_000_000
 MAX_VOXELS = 300_000_000
+MAX_VALUES = 2_000_000_000  # over all channels
 
 Alpha = Literal["yes", "no", "unstated", "by default"]
 """Whether a file calls its last channel opacity. tifffile does so by default for any fourth."""
@@ -24,14 +25,19 @@ class TooLarge(ValueError):
     advice = ". Plain TIFF, HDF5 and Zarr files are read in blocks"
 
 
-def check_size(name: str, *shape: int) -> None:
+def check_size(name: str, *shape: int, channels: int = 1) -> None:
     """Refuse an image or a volume that is empty, or too large to segment in memory."""
     limit, unit = (MAX_PIXELS, "pixels") if len(shape) == 2 else (MAX_VOXELS, "voxels")
     if math.prod(shape) == 0:
         raise ValueError(f"{name} has no pixels")
+    size = "×".join(map(str, shape[::-1]))
     if math.prod(shape) > limit:
-        size = "×".join(map(str, shape[::-1]))
         raise TooLarge(f"{name} is {size}, past the limit of {limit:,} {unit} in memory")
+    if math.prod(shape) * channels > MAX_VALUES:
+        raise TooLarge(
+            f"{name} is {size} with {channels} channels, past the limit of {MAX_VALUES:,} values "
+            "in memory"
+        )
 
 
 def as_array(image: Any) -> Any:

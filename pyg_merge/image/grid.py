@@ -108,7 +108,6 @@ class Grid:
 
     def load(self) -> Grid:
         """The same in memory, unless it is too large."""
-        self.lead.check_size()
         return replace(self, **{name: stack.load() for name, stack in self.stacks.items()})  # type: ignore[arg-type]
 
     def frames(self) -> list[Grid]:

@@ -3,6 +3,7 @@
 Pillow decodes what it can without losing bits or channels. Sizes are checked before decoding.
 """
 
+import math
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -207,7 +208,7 @@ def _read_tiff(path: Path) -> Raster:
 
         places = series.axes.index("Y"), series.axes.index("X")
         size = [series.shape[place] for place in places]
-        check_size("it", *size)
+        check_size("it", *size, channels=series.size // math.prod(size))
         values = np.moveaxis(series.asarray(), places, (0, 1)).reshape(*size, -1)
         values = values.astype(np.uint8) if values.dtype == bool else values
         missing = no_data(values, page.tags.valueof("GDAL_NODATA"), 2)

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from tifffile import PHOTOMETRIC
 
 from ..segment.reading import reading
-from .arrays import MAX_PIXELS, Alpha, with_mask
+from .arrays import MAX_PIXELS, MAX_VALUES, Alpha, with_mask
 from .containers import HDF5_SUFFIXES, is_zarr, open_hdf5, open_zarr, read_hdf5
 from .placement import Placement
 from .raster import LOSSY, colormap, pack_colours, raster_ids, raster_image, read_raster
@@ -170,7 +170,8 @@ def _open_tiff(
         single = not ((planes or "C" in series.axes) and plain) and (
             others <= {"C"} if not ids else not others
         )
-        if single and not (plain and (stored or page.imagelength * page.imagewidth > MAX_PIXELS)):
+        large = page.imagelength * page.imagewidth > MAX_PIXELS or series.size > MAX_VALUES
+        if single and not (plain and (stored or large)):
             return None
         if not plain:
             raise ValueError(

@@ -63,12 +63,13 @@ class Stack:
 
     def check_size(self) -> None:
         """Refuse it if it is too large to segment in memory."""
-        check_size("it", *self.shape)
+        check_size("it", *self.shape, channels=self.length("C"))
         if self.length("T") > 1:
-            check_size("it", self.length("T"), *self.shape)
+            check_size("it", self.length("T"), *self.shape, channels=self.length("C"))
 
     def load(self) -> Stack:
-        """The same in memory, in the machine's byte order."""
+        """The same in memory, in the machine's byte order, unless it is too large."""
+        self.check_size()
         data = np.asanyarray(self.data[...])
         return replace(self, data=data.astype(data.dtype.newbyteorder("="), copy=False))
 

@@ -377,6 +377,23 @@ def test_a_huge_file_is_refused_before_it_is_decoded(tmp_path, name, side, read)
         tracemalloc.stop()
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"shape": (200, 8192, 8192), "metadata": {"axes": "CYX"}},
+        {"shape": (8192, 8192, 200), "planarconfig": "contig"},
+        {"shape": (8192, 8192, 200), "planarconfig": "contig", "extratags": [(274, "H", 1, 3)]},
+        {"shape": (10, 20, 4096, 4096), "metadata": {"axes": "TCYX"}},
+    ],
+    ids=["pages", "bands", "turned", "times"],
+)
+def test_channels_count_towards_the_limit(tmp_path, monkeypatch, options):
+    tifffile.imwrite(tmp_path / "a.tif", dtype=np.uint8, photometric="minisblack", **options)
+    monkeypatch.delattr(tifffile.TiffPageSeries, "asarray")
+    with pytest.raises(ValueError, match=r"a.tif.*channels, past the limit of 2,000,000,000"):
+        read_image(tmp_path / "a.tif")
+
+
 def test_many_segments_are_never_wrapped():
     labels = np.arange(70_000, dtype=np.int32).reshape(700, 100)
     for kind, read in (("npy", np.load), ("tif", tifffile.imread)):
