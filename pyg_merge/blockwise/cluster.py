@@ -105,14 +105,17 @@ class DaskRunner(Runner):
             futures, loop=self.client.loop
         )
         options = {"initial": total - len(futures), "unit": "block", "disable": not self.progress}
+        place = ""
         try:
             for future in tqdm(finished, self.prefix + phase, total, **options):
                 if future.status in ("error", "cancelled"):
+                    spans = ", ".join(f"{s.start}:{s.stop}" for s in places[future.key])
+                    place = f" in the block [{spans}]"
                     future.result()
+                    place = ""
         except Exception as error:
-            place = ", ".join(f"{s.start}:{s.stop}" for s in places[future.key])
             cause = str(error) or type(error).__name__
-            raise BlockError(f"{phase.lower()} failed in the block [{place}]: {cause}") from error
+            raise BlockError(f"{phase.lower()} failed{place}: {cause}") from error
         finally:
             self.client.cancel([future for future in futures if not future.done()])
 

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import psutil
@@ -14,6 +15,7 @@ from typer.testing import CliRunner
 
 from pyg_merge import Segmenter, metrics
 from pyg_merge.blockwise import merging, run, segment_blocks
+from pyg_merge.blockwise.cluster import BlockError, DaskRunner
 from pyg_merge.blockwise.output import label_type
 from pyg_merge.cli import app
 from pyg_merge.datasets.dead_leaves import dead_leaves
@@ -229,3 +231,15 @@ def test_labels_may_go_into_their_images_store_but_not_over_it(in_process):
         segment_blocks(Segmenter(), boundaries="a.zarr:raw", out=out, work="results", **options)
         times.append(tile_files())
     assert times[0] == times[1] == times[2] != {}
+
+
+@pytest.mark.parametrize("finished", [0, 1])
+def test_a_lost_scheduler_is_blamed_on_no_block(monkeypatch, finished):
+    def as_completed(futures, loop):
+        yield from futures[:finished]
+        raise OSError("the scheduler is gone")
+
+    monkeypatch.setattr("distributed.as_completed", as_completed)
+    futures = [Mock(status="finished"), Mock(status="pending")]
+    with pytest.raises(BlockError, match=r"^seams failed: the scheduler is gone$"):
+        DaskRunner(Mock(), None, False).wait("Seams", futures, [(slice(0, 8),)] * 2, 2)
