@@ -34,7 +34,8 @@ def read_ply(path: Path) -> Any:
     plyfile takes only ASCII comments, and not the `int64` that trimesh writes. Text often has more
     digits than its type holds. So such fields are read as `double`, and narrowed if that is safe.
     """
-    plyfile, header = import_extra("plyfile", "points"), _header(path)
+    plyfile = import_extra("plyfile", "mesh" if stated_rows(path, "face") else "points")
+    header = _header(path)
     is_text = re.search(rb"(?m)^\s*format\s+ascii", header) is not None
     text = header.decode("utf-8-sig", "replace").encode("ascii", "backslashreplace")
     kinds = [kind.decode() for kind in re.findall(_PROPERTY % rb"(\S+)", text)]
@@ -74,7 +75,7 @@ def _fits(values: NDArray[Any], dtype: np.dtype) -> bool:
 
 def encode_ply(ply: Any, name: str, segments: NDArray[Any]) -> bytes:
     """`ply` in binary, with a `segment` for each row of the element `name`."""
-    plyfile, old = import_extra("plyfile", "points"), ply[name]
+    plyfile, old = import_extra("plyfile", "mesh" if name == "face" else "points"), ply[name]
     names = renamed([p.name for p in old.properties])
     properties = [
         p if p.name == new else plyfile.PlyProperty(new, p.val_dtype)

@@ -277,11 +277,12 @@ def test_truncated_files_are_refused_by_name(tmp_path, suffix, share):
     [
         ("laspy", "a.laz", "points"),
         ("plyfile", "a.ply", "points"),
+        ("plyfile", "mesh.ply", "mesh"),
         ("trimesh.exchange.stl", "a.stl", "mesh"),
     ],
 )
 def test_a_missing_extra_is_named(tmp_path, monkeypatch, module, name, extra):
-    (tmp_path / name).touch()
+    (tmp_path / name).write_text(f"ply\nelement face {int(extra == 'mesh')}\nend_header\n")
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(ValueError, match=rf"pyg-merge\[{extra}\]"):
         result(tmp_path / name)
