@@ -13,6 +13,9 @@ _NO_DATA_TAG = 42113
 _PER_INCH = {2: 1, 3: 2.54, 4: 25.4, 5: 25_400}  # by TIFF's resolution unit
 MICRONS = {"pm": 1e-6, "Å": 1e-4, "nm": 1e-3, "µm": 1.0, "mm": 1e3, "cm": 1e4, "m": 1e6, "km": 1e9}
 _SPELLINGS = dict.fromkeys(["um", "\N{GREEK SMALL LETTER MU}m", "micron", "microns"], "µm")
+_SPELLINGS |= dict.fromkeys(["us", "usec", "\N{GREEK SMALL LETTER MU}s"], "µs") | {"msec": "ms"}
+_SPELLINGS |= dict.fromkeys(["sec", "second", "seconds"], "s") | {"minute": "min", "minutes": "min"}
+_SPELLINGS |= dict.fromkeys(["hr", "hour", "hours"], "h") | {"day": "d", "days": "d"}
 _SCREEN = 1200.5  # dots per inch: more is a measurement, and less only a size for printing
 
 
@@ -29,36 +32,38 @@ class Placement(NamedTuple):
     imagej_depth: float = 1.0
     origin: dict[str, float] | None = None
     """Where the first pixel lies along each axis, as OME-Zarr says."""
+    interval: float | None = None
+    """The time between frames."""
+    time_unit: str | None = None
 
     @classmethod
     def of_voxel(
         cls, sizes: dict[str, float], unit: str | None, time_unit: str | None = None
     ) -> "Placement":
         """From a voxel's length along some of the axes T, Z, Y and X."""
-        ome: dict[str, Any] = {"TimeIncrement": sizes["T"]} if "T" in sizes else {}
-        ome |= {"TimeIncrementUnit": time_unit} if ome and time_unit else {}
+        ome: dict[str, Any] = {}
         for axis in sorted(set(sizes) & set("ZYX")):
             ome |= {f"PhysicalSize{axis}": sizes[axis], f"PhysicalSize{axis}Unit": unit or "pixel"}
-        return cls(ome=ome)
+        return cls(ome=ome, interval=sizes.get("T"), time_unit=time_unit)
 
     @classmethod
     def of_tiff(cls, file: tifffile.TiffFile, page: tifffile.TiffPage) -> "Placement":
         tags = [page.tags[code] for code in _GEO_TAGS if code in page.tags]
         geo_tags = tuple((tag.code, tag.dtype, tag.count, tag.value, True) for tag in tags)
-        ome = None
+        ome, imagej = None, file.imagej_metadata or {}
+        interval, time_unit = imagej.get("finterval"), _imagej_symbol(imagej.get("tunit", "s"))
         if file.ome_metadata:
             image = tifffile.xml2dict(file.ome_metadata)["OME"].get("Image", {})
             pixels = (image[0] if isinstance(image, list) else image).get("Pixels", {})
-            ome = {
-                k: v for k, v in pixels.items() if k.startswith(("PhysicalSize", "TimeIncrement"))
-            }
-        imagej = file.imagej_metadata or {}
+            ome = {k: v for k, v in pixels.items() if k.startswith("PhysicalSize")}
+            interval, time_unit = pixels.get("TimeIncrement"), pixels.get("TimeIncrementUnit", "s")
         unit, depth = imagej.get("unit"), abs(imagej.get("spacing", 1.0))
         unit = unit or ("pixel" if "spacing" in imagej else None)
         across, down = page.resolution
         own = {axis: _imagej_symbol(imagej.get(f"{axis}unit", unit)) for axis in ("", "y", "z")}
         depth, down = depth * ratio(own["z"], own[""]), down / ratio(own["y"], own[""])
-        return cls((across, down), int(page.resolutionunit), unit, ome or None, geo_tags, depth)
+        space = cls((across, down), int(page.resolutionunit), unit, ome or None, geo_tags, depth)
+        return space._replace(interval=interval, time_unit=time_unit) if interval else space
 
     @property
     def dpi(self) -> tuple[float, float] | None:
@@ -70,13 +75,15 @@ class Placement(NamedTuple):
     @property
     def voxel(self) -> tuple[dict[str, float], str | None]:
         """A voxel's length along each axis that was measured, and the unit of those in space."""
+        sizes, unit = self._in_space()
+        return sizes | ({"T": self.interval} if self.interval else {}), unit
+
+    def _in_space(self) -> tuple[dict[str, float], str | None]:
         if self.ome and "PhysicalSizeX" in self.ome:
             unit, sizes = self.ome.get("PhysicalSizeXUnit", "µm"), {"Y": self.ome["PhysicalSizeX"]}
             for axis in "XYZ":
                 if (name := f"PhysicalSize{axis}") in self.ome:
                     sizes[axis] = self.ome[name] * ratio(self.ome.get(f"{name}Unit", "µm"), unit)
-            if "TimeIncrement" in self.ome:
-                sizes["T"] = self.ome["TimeIncrement"]
             return sizes, unit
         if self.imagej_unit and self.resolution and min(self.resolution) > 0:
             sizes = {
@@ -89,10 +96,6 @@ class Placement(NamedTuple):
             return {"X": 25_400 / self.dpi[0], "Y": 25_400 / self.dpi[1]}, "µm"
         return {}, None
 
-    @property
-    def time_unit(self) -> str | None:
-        return (self.ome or {}).get("TimeIncrementUnit")
-
     def spacing(self, axes: str) -> list[float] | None:
         """A voxel's length along each of these axes, if all were measured."""
         sizes = [self.voxel[0].get(axis, 0) for axis in axes]
@@ -100,7 +103,7 @@ class Placement(NamedTuple):
 
     @property
     def needs_tiff(self) -> bool:
-        return bool(self.geo_tags or self.voxel[0])
+        return bool(self.geo_tags or self._in_space()[0])
 
     def transposed(self) -> "Placement":
         return self._replace(resolution=self.resolution and self.resolution[::-1])
@@ -112,13 +115,19 @@ class Placement(NamedTuple):
             options |= {"resolution": self.resolution, "resolutionunit": self.resolution_unit}
         if self.geo_tags:
             options["extratags"] = [*self.geo_tags, (_NO_DATA_TAG, "s", 0, "0", True)]
-        if self.ome:
+        interval = self.interval if "T" in axes else None
+        if self.ome or (interval and not self.imagej_unit):
             name = UUID(bytes=sha256(labels.tobytes()).digest()[:16])  # so that a rerun repeats
-            options |= {"ome": True, "metadata": {"axes": axes, "UUID": name.urn, **self.ome}}
+            ome = {"axes": axes, "UUID": name.urn, **(self.ome or {})}
+            ome |= {"TimeIncrement": interval} if interval else {}
+            ome |= {"TimeIncrementUnit": self.time_unit} if interval and self.time_unit else {}
+            options |= {"ome": True, "metadata": ome}
         elif self.imagej_unit:  # tifffile's own ImageJ mode has no 32-bit integers
-            depth: dict[str, Any] = {"spacing": self.imagej_depth} if "Z" in axes else {}
+            lines: dict[str, Any] = {"spacing": self.imagej_depth} if "Z" in axes else {}
+            if interval:
+                lines |= {"finterval": interval, "tunit": str(self.time_unit).replace("µ", "u")}
             description = tifffile.imagej_description(
-                labels.shape, axes, unit=self.imagej_unit, **depth
+                labels.shape, axes, unit=self.imagej_unit, **lines
             )
             options |= {"description": description, "metadata": None}
         return options

@@ -379,3 +379,24 @@ def test_a_few_planes_that_may_be_slices_need_their_axes(planes, dtype, options)
     assert np.load("results/a.npy").shape == (planes, 30, 40)
     run(f"{command} --channels 1")
     assert np.array_equal(np.load("results/a.npy"), Segmenter.load().segment(VOLUME[1]))
+
+
+TIMED = {
+    "imagej": {"imagej": True, "metadata": {"finterval": 5, "tunit": "msec", "unit": "um"}},
+    "imagej, no size": {"imagej": True, "metadata": {"finterval": 5, "tunit": "ms"}},
+    "ome, no size": {"ome": True, "metadata": {"TimeIncrement": 5, "TimeIncrementUnit": "ms"}},
+}
+TIMED["ome"] = {"ome": True, "metadata": TIMED["ome, no size"]["metadata"] | {"PhysicalSizeX": 2}}
+
+
+@pytest.mark.parametrize("spacing", ["", "--spacing 3,3"])
+@pytest.mark.parametrize("kind", ["tif", "zarr"])
+@pytest.mark.parametrize("writer", TIMED)
+def test_results_keep_the_time_between_frames(writer, kind, spacing):
+    if kind == "zarr":
+        zarr()
+    metadata = TIMED[writer]["metadata"] | {"axes": "TYX"}
+    tifffile.imwrite("a.tif", VOLUME[:2], **TIMED[writer] | {"metadata": metadata})
+    run(f"segment --boundaries a.tif --out results --format {kind} {spacing}")
+    placement = read_placed_image(f"results/a.{kind}")[1]
+    assert (placement.spacing("T"), placement.time_unit) == ([5], "ms")
