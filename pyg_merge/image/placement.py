@@ -17,6 +17,7 @@ _SPELLINGS |= dict.fromkeys(["us", "usec", "\N{GREEK SMALL LETTER MU}s"], "µs")
 _SPELLINGS |= dict.fromkeys(["sec", "second", "seconds"], "s") | {"minute": "min", "minutes": "min"}
 _SPELLINGS |= dict.fromkeys(["hr", "hour", "hours"], "h") | {"day": "d", "days": "d"}
 _SCREEN = 1200.5  # dots per inch: more is a measurement, and less only a size for printing
+_PLACEHOLDERS = (72, 96, 100, 120, 144, 150, 180, 200, 240, 300, 350, 400, 600, 1200)  # per inch
 
 
 class Placement(NamedTuple):
@@ -92,9 +93,17 @@ class Placement(NamedTuple):
                 "Z": self.imagej_depth,
             }
             return sizes, _imagej_symbol(self.imagej_unit)
-        if self.dpi and max(self.dpi) > _SCREEN:
+        if self.dpi and (max(self.dpi) > _SCREEN or self._is_metric_measure()):
             return {"X": 25_400 / self.dpi[0], "Y": 25_400 / self.dpi[1]}, "µm"
         return {}, None
+
+    def _is_metric_measure(self) -> bool:
+        """Whether the resolution is metric, and none that programs write for want of one."""
+        if self.resolution_unit == 2 or self.resolution is None:
+            return False
+        usual = [dpi / _PER_INCH[self.resolution_unit] for dpi in _PLACEHOLDERS]
+        usual += [*map(int, usual), *map(round, usual), 1, 72, 96]
+        return not all(any(abs(n / x - 1) < 0.002 for x in usual if x) for n in self.resolution)
 
     def spacing(self, axes: str) -> list[float] | None:
         """A voxel's length along each of these axes, if all were measured."""

@@ -21,6 +21,7 @@ from typer.testing import CliRunner
 
 from pyg_merge.cli import app
 from pyg_merge.image import exports
+from pyg_merge.image.files import read_placed_image
 
 MAP = rasterio.Affine(10, 1, 500_000, 2, -10, 5_400_000)
 LOCAL = "+proj=tmerc +lat_0=12 +lon_0=34.5 +ellps=GRS80 +units=m"
@@ -109,6 +110,23 @@ def test_results_keep_the_pixel_size(photo, kind):
         assert kind != "imagej" or result.imagej_metadata["unit"] == "micron"
         assert kind != "ome" or all(f'{k}="{v}"' in result.ome_metadata for k, v in SIZES.items())
     assert sum(row["area_um2"] for row in rows()) == pytest.approx(45 * 67 / 8)
+
+
+@pytest.mark.parametrize(
+    ("resolution", "unit", "microns"),
+    [
+        (400, "CENTIMETER", 25),
+        (40, "CENTIMETER", 250),
+        (40, "MILLIMETER", 25),
+        (400, "INCH", None),
+        *((n, "CENTIMETER", None) for n in (1, 72, 28, 28.35, 37, 37.79, 38, 118.11, 600 / 2.54)),
+    ],
+)
+def test_a_metric_resolution_is_a_pixel_size_unless_it_is_a_placeholder(resolution, unit, microns):
+    values = np.zeros((5, 6), np.uint8)
+    tifffile.imwrite("a.tif", values, resolution=(resolution, resolution), resolutionunit=unit)
+    expected = microns and pytest.approx([microns] * 2)
+    assert read_placed_image("a.tif")[1].spacing("YX") == expected
 
 
 @pytest.mark.parametrize("form", ["lerc", "lerc_zstd", "sidecar", "alpha", "alpha after four"])
