@@ -72,7 +72,7 @@ def join_times(tables: list[Table]) -> Table:
 def outlines(labels: NDArray[np.integer], placement: Placement | None = None) -> dict[str, Any]:
     """A GeoJSON feature for each segment, along the edges of its pixels. It needs rasterio.
 
-    Coordinates are in pixels, or those of the map if `placement` is a GeoTIFF's.
+    Coordinates are in pixels, or those of the map if `placement` has a place on one.
     """
     if labels.ndim != 2:
         raise ValueError("outlines are for images, not for volumes")

@@ -1,14 +1,17 @@
 """Where an image's pixels lie: their size, and their place on a map."""
 
+import math
 import re
 from hashlib import sha256
+from pathlib import Path
 from typing import Any, NamedTuple
 from uuid import UUID
 
 import tifffile
 from numpy.typing import NDArray
 
-_GEO_TAGS = (33550, 33922, 34264, 34735, 34736, 34737, 50844)
+_TIE_POINTS, _TRANSFORM, _GEO_KEYS, _GEO_TEXT = 33922, 34264, 34735, 34737
+_GEO_TAGS = (33550, _TIE_POINTS, _TRANSFORM, _GEO_KEYS, 34736, _GEO_TEXT, 50844)
 _NO_DATA_TAG = 42113
 _PER_INCH = {2: 1, 3: 2.54, 4: 25.4, 5: 25_400}  # by TIFF's resolution unit
 MICRONS = {"pm": 1e-6, "Å": 1e-4, "nm": 1e-3, "µm": 1.0, "mm": 1e3, "cm": 1e4, "m": 1e6, "km": 1e9}
@@ -65,6 +68,29 @@ class Placement(NamedTuple):
         depth, down = depth * ratio(own["z"], own[""]), down / ratio(own["y"], own[""])
         space = cls((across, down), int(page.resolutionunit), unit, ome or None, geo_tags, depth)
         return space._replace(interval=interval, time_unit=time_unit) if interval else space
+
+    def with_world_file(self, image: Path) -> "Placement":
+        """With the place in a world file beside the `image`, unless that has its own."""
+        kind, codes = image.suffix[1:], {tag[0] for tag in self.geo_tags}
+        world = _beside(image, f"{kind[:1]}{kind[-1:]}w", f"{kind}w", "wld")
+        if world is None or codes & {_TIE_POINTS, _TRANSFORM}:
+            return self
+        try:
+            a, d, b, e, x, y = map(float, world.read_text("utf-8-sig").replace(",", ".").split())
+            if not (a * e - b * d and math.isfinite(a + b + d + e + x + y)):
+                raise ValueError
+        except ValueError:
+            raise ValueError(f"{world.name} is not the six numbers of a world file") from None
+        # It places the first pixel's centre, and a GeoTIFF its corner.
+        matrix = a, b, 0, x - (a + b) / 2, d, e, 0, y - (d + e) / 2, 0, 0, 0, 0, 0, 0, 0, 1
+        tags: list[tuple[Any, ...]] = [(_TRANSFORM, "d", 16, matrix, True)]
+        if _GEO_KEYS not in codes and (system := _beside(image, "prj")):
+            text = f"ESRI PE String = {' '.join(system.read_text('utf-8-sig', 'replace').split())}|"
+            # A user-defined model, whose citation GDAL and ArcGIS read as WKT.
+            keys = 1, 1, 0, 3, 1024, 0, 1, 32767, 1025, 0, 1, 1, 3073, _GEO_TEXT, len(text), 0
+            tags += [(_GEO_KEYS, "H", 16, keys, True)]
+            tags += [(_GEO_TEXT, "s", 0, text.encode("ascii", "replace"), True)]
+        return self._replace(geo_tags=(*self.geo_tags, *tags))
 
     @property
     def dpi(self) -> tuple[float, float] | None:
@@ -145,6 +171,11 @@ class Placement(NamedTuple):
 def ratio(unit: str | None, other: str | None) -> float:
     """The length of one unit in another, or 1 if either is unknown."""
     return MICRONS[unit] / MICRONS[other] if unit in MICRONS and other in MICRONS else 1
+
+
+def _beside(image: Path, *suffixes: str) -> Path | None:
+    names = (image.with_suffix(f".{x}") for own in suffixes for x in (own.lower(), own.upper()))
+    return next(filter(Path.is_file, names), None)
 
 
 def _imagej_symbol(unit: object) -> str:

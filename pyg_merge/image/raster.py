@@ -60,6 +60,7 @@ class Raster(NamedTuple):
     bits: int = 8
     """With fewer than 8, the highest value that they hold is white."""
     placement: Placement = Placement()
+    turned: bool = False
 
 
 def read_raster(path: Path) -> Raster:
@@ -166,6 +167,7 @@ def _read_picture(path: Path) -> Raster:
             missing=_keyed(picture, values, bits),
             bits=bits,
             placement=placement.transposed() if orientation in range(5, 9) else placement,
+            turned=orientation in _ORIENTATIONS,
         )
 
 
@@ -204,7 +206,9 @@ def _read_tiff(path: Path) -> Raster:
             PHOTOMETRIC.MINISBLACK,
             PHOTOMETRIC.PALETTE,
         ):  # CMYK or Lab
-            return _read_picture(path)._replace(lossy=lossy, placement=placement)
+            return _read_picture(path)._replace(
+                lossy=lossy, placement=placement, turned=orientation in _ORIENTATIONS
+            )
 
         places = series.axes.index("Y"), series.axes.index("X")
         size = [series.shape[place] for place in places]
@@ -233,6 +237,7 @@ def _read_tiff(path: Path) -> Raster:
             missing=missing,
             bits=min(page.bitspersample, 8),
             placement=placement,
+            turned=orientation in _ORIENTATIONS,
         )
 
 

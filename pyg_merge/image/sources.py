@@ -153,7 +153,13 @@ def _open(location: Location, stored: bool, ids: bool, masked: bool, shown: bool
             return Source(raster_ids(raster, masked))
         if kind == "tif" and not shown:
             raster = raster._replace(inverted=False, palette=None)
-        return Source(raster_image(raster), "YXC", raster.placement, alpha=raster.stated_alpha)
+        placement = raster.placement.with_world_file(path)
+        if raster.turned and placement != raster.placement:
+            raise ValueError(
+                "its world file may describe it before or after the turn in its orientation tag: "
+                "save it without that tag"
+            )
+        return Source(raster_image(raster), "YXC", placement, alpha=raster.stated_alpha)
 
 
 def _open_tiff(
@@ -200,10 +206,11 @@ def _open_tiff(
         if palette is not None:
             shape, dtype, axes = (*shape, 3), palette.dtype, axes and f"{axes}C"
         array, placement = FileArray(location, shape, dtype, decode), Placement.of_tiff(file, page)
-        guess = None
+        placement, guess = placement if ids else placement.with_world_file(path), None
         if planes:  # which are as likely to be slices, unless they are bands or ordinary RGB
-            ordinary = not is_colour(page) or (shape[-3], dtype) == (3, np.uint8)
-            axes, guess = None, axes if ordinary else None
+            rgb = (shape[-3], dtype) == (3, np.uint8)
+            guess = axes if rgb or placement.geo_tags or not is_colour(page) else None
+            axes = None
         return Source(array, axes, placement, guess, stated_alpha(series))
 
 

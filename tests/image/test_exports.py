@@ -3,6 +3,7 @@
 import csv
 import json
 import sys
+from pathlib import Path
 
 import numpy as np
 import pyogrio.raw
@@ -64,6 +65,70 @@ def test_results_lie_on_the_map_of_their_image(photo, crs, anchor):
     for row, shape in zip(rows(), shapes, strict=True):
         expected = shape.centroid.x, shape.centroid.y, shape.area
         assert (row["map_x"], row["map_y"], row["map_area"]) == pytest.approx(expected, abs=1e-3)
+
+
+WORLD = "10\n2\n1\n-10\n500005.5\n5399996\n"  # `MAP`, at the first pixel's centre
+
+
+@pytest.mark.parametrize(
+    ("name", "world", "text", "options"),
+    [
+        ("a.png", "a.pgw", WORLD, ""),
+        ("a.jpg", "a.jgw", "\ufeff" + WORLD.replace(".", ",").replace("\n", " \r\n\r\n"), ""),
+        ("a.JPEG", "a.JGW", WORLD, ""),
+        ("a.tif", "a.tfw", WORLD, ""),
+        ("a.tif", "a.tifw", WORLD, "--axes YXC --spacing 1,1"),
+        ("a.bmp", "a.wld", WORLD, ""),
+    ],
+)
+def test_a_world_file_places_the_results(photo, name, world, text, options):
+    Image.fromarray(photo).save(name)
+    Path(world).write_bytes(text.encode())
+    segment(name, f"--table --outlines {options}")
+    with rasterio.open("out/a.tif") as file:
+        assert (file.transform, file.crs) == (MAP, None)
+    shapes = shapely.from_wkb(pyogrio.raw.read("out/a.geojson")[2])
+    assert shapely.union_all(shapes).bounds == (500_000, 5_399_550, 500_715, 5_400_134)
+    assert sum(row["map_area"] for row in rows()) == pytest.approx(45 * 67 * 102)
+
+
+@pytest.mark.parametrize("crs", ["EPSG:32632", "EPSG:4326", LOCAL])
+@pytest.mark.parametrize("version", ["WKT1_ESRI", "WKT1_GDAL"])
+def test_a_prj_file_gives_the_coordinate_system(photo, crs, version):
+    system = rasterio.CRS.from_user_input(crs)
+    Image.fromarray(photo).save("a.png")
+    Path("a.pgw").write_text(WORLD)
+    Path("a.prj").write_text(system.to_wkt(version=version))
+    segment("a.png", "--outlines")
+    with rasterio.open("out/a.tif") as file:
+        assert file.crs.to_dict() == system.to_dict()
+    found = pyogrio.raw.read("out/a.geojson")[0]["crs"]
+    assert rasterio.CRS.from_user_input(found).to_dict() == system.to_dict()
+
+
+def test_a_geotiffs_own_place_comes_before_a_world_files(photo):
+    with rasterio.open("a.tif", "w", "GTiff", 67, 45, 1, LOCAL, MAP, "uint8") as file:
+        file.write(photo[..., 0], 1)
+    own = read_placed_image("a.tif")[1]
+    Path("a.tfw").write_text("1 0 0 -1 0 0")
+    assert read_placed_image("a.tif")[1] == own
+
+
+@pytest.mark.parametrize(
+    ("text", "orientation", "cause"),
+    [
+        ("1 0 0 -1 5", 1, "a.pgw is not the six numbers"),
+        ("0 0 0 0 5 5", 1, "a.pgw is not the six numbers"),
+        ("1 0 0 -1 nan 5", 1, "a.pgw is not the six numbers"),
+        (WORLD, 6, "orientation tag"),
+    ],
+)
+def test_a_world_file_that_gives_no_sure_place_is_refused(photo, text, orientation, cause):
+    (exif := Image.Exif())[0x0112] = orientation
+    Image.fromarray(photo).save("a.png", exif=exif)
+    Path("a.pgw").write_text(text)
+    with pytest.raises(ValueError, match=cause):
+        read_placed_image("a.png")
 
 
 def test_the_table_the_outlines_and_the_graph_have_the_ids_of_the_labels(photo):
