@@ -199,6 +199,8 @@ def _ome_placement(image: dict[str, Any], level: dict[str, Any]) -> tuple[str | 
     units = {a: _UNITS.get(axis.get("unit", "")) for a, axis in zip(axes, given, strict=True)}
     factors = np.array([ratio(own, units.get("X")) for own in units.values()])
     sizes, origins = (dict(zip(axes, (x * factors).tolist(), strict=True)) for x in (scale, origin))
+    if sizes.get("T") == 1 and not units["T"]:
+        del sizes["T"]
     placement = Placement.of_voxel(sizes, units.get("X"), units.get("T"))
     if not any(units.values()) and (scale == 1).all():  # which stands for an unknown scale
         placement = Placement()

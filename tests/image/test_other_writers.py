@@ -64,7 +64,8 @@ def test_the_layout_of_bioformats2raw():
 @pytest.mark.parametrize(("unit", "spacing"), [(None, None), ("micrometer", [1, 1, 1])])
 def test_a_scale_of_one_with_no_unit_is_unknown(unit, spacing):
     ome_zarr("0.5", {"0": [1, 1, 1, 1]}, (None, unit, unit, unit))
-    assert read_placed_image("a.zarr")[1].spacing("ZYX") == spacing
+    placement = read_placed_image("a.zarr")[1]
+    assert (placement.spacing("ZYX"), placement.spacing("T")) == (spacing, None)
 
 
 def test_a_result_keeps_the_units_of_time_and_space():
