@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from ..graph.checks import check_positive, check_threshold
-from ..image.exports import join_times, placed_table
+from ..image.exports import check_extras, join_times, placed_table
 from ..image.grid import Grid
 from ..image.model import prepare
 from ..image.opening import ROLES, open_grid
@@ -117,6 +117,7 @@ def run_blocks(
 ) -> Segmented:
     check_positive("min_size", options.min_size)
     check_positive("block_size", options.block_size)
+    check_extras(None, placement, options.table, outlines=False)
     model = copy.deepcopy(segmenter._model_for(grid)).cpu().eval()
     threshold = (
         model.config.threshold if options.threshold is None else check_threshold(options.threshold)

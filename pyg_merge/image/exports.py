@@ -26,6 +26,14 @@ if TYPE_CHECKING:
     from torch_geometric.data import Data
 
 
+def check_extras(kind: str | None, placement: Placement, table: bool, outlines: bool) -> None:
+    """Name any library that these results need and that is missing, before the work is done."""
+    if kind in ("h5", "zarr"):
+        import_extra("h5py" if kind == "h5" else "zarr", "volumes")
+    if outlines or (table and placement.geo_tags):
+        _rasterio()
+
+
 def region_table(
     labels: NDArray[np.integer], image: ArrayLike | None, placement: Placement | None = None
 ) -> Table:

@@ -243,3 +243,12 @@ def test_a_lost_scheduler_is_blamed_on_no_block(monkeypatch, finished):
     futures = [Mock(status="finished"), Mock(status="pending")]
     with pytest.raises(BlockError, match=r"^seams failed: the scheduler is gone$"):
         DaskRunner(Mock(), None, False).wait("Seams", futures, [(slice(0, 8),)] * 2, 2)
+
+
+def test_a_table_on_a_map_names_its_extra_before_any_work(monkeypatch):
+    Image.fromarray((255 * MAP).astype(np.uint8)).save("a.png")
+    Path("a.pgw").write_text("1 0 0 -1 0 0")
+    monkeypatch.setitem(sys.modules, "rasterio.features", None)
+    with pytest.raises(ValueError, match=r"pyg-merge\[outlines\]"):
+        segment_blocks(Segmenter(), boundaries="a.png", out="a.zarr", table=True)
+    assert not Path("a.zarr").exists()
