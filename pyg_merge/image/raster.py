@@ -77,7 +77,7 @@ def raster_image(raster: Raster) -> NDArray[Any]:
     """The colours or measurements [H, W, C], masked where they are no data."""
     shown, missing = raster.values, raster.missing
     # tifffile and GDAL mark any fourth band as opacity, so one that looks measured is kept.
-    doubtful = raster.stated_alpha != "yes" or raster.placement.geo_tags
+    doubtful = raster.stated_alpha != "yes" or bool(raster.placement.geo_tags)
     doubtful = doubtful and shown.shape[2] == 4 and not is_picture(shown)
     if raster.premultiplied or (raster.alpha and not doubtful):
         shown, opacity = shown[..., :-1], shown[..., -1:]
