@@ -142,7 +142,8 @@ def as_pyramid(image):
 
 
 def as_planes(image):
-    tifffile.imwrite("in.tif", np.moveaxis(image, 2, 0).astype(">u2"), photometric="rgb")
+    planes = np.moveaxis(image, 2, 0).astype(">u2")
+    tifffile.imwrite("in.tif", planes, photometric="rgb", metadata={"axes": "CYX"})
     return "in.tif"
 
 
