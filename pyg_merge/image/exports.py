@@ -26,6 +26,14 @@ if TYPE_CHECKING:
     from torch_geometric.data import Data
 
 
+def check_extras(kind: str | None, placement: Placement, table: bool, outlines: bool) -> None:
+    """Name any library that these results need and that is missing, before the work is done."""
+    if kind in ("h5", "zarr"):
+        import_extra("h5py" if kind == "h5" else "zarr", "volumes")
+    if outlines or (table and placement.geo_tags):
+        _rasterio()
+
+
 def region_table(
     labels: NDArray[np.integer], image: ArrayLike | None, placement: Placement | None = None
 ) -> Table:
@@ -72,7 +80,7 @@ def join_times(tables: list[Table]) -> Table:
 def outlines(labels: NDArray[np.integer], placement: Placement | None = None) -> dict[str, Any]:
     """A GeoJSON feature for each segment, along the edges of its pixels. It needs rasterio.
 
-    Coordinates are in pixels, or those of the map if `placement` is a GeoTIFF's.
+    Coordinates are in pixels, or those of the map if `placement` has a place on one.
     """
     if labels.ndim != 2:
         raise ValueError("outlines are for images, not for volumes")

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from tifffile import PHOTOMETRIC
 
 from ..segment.reading import reading
-from .arrays import MAX_PIXELS, with_mask
+from .arrays import MAX_PIXELS, MAX_VALUES, Alpha, with_mask
 from .containers import HDF5_SUFFIXES, is_zarr, open_hdf5, open_zarr, read_hdf5
 from .placement import Placement
 from .raster import LOSSY, colormap, pack_colours, raster_ids, raster_image, read_raster
@@ -26,9 +26,11 @@ from .tiff import (
     is_colour,
     is_lossy,
     is_plain,
+    is_saved_array,
     no_data,
     open_tiff,
     read_part,
+    stated_alpha,
     stated_axes,
 )
 
@@ -102,6 +104,7 @@ class Source(NamedTuple):
     placement: Placement = Placement()
     guess: str | None = None
     """The axes to take if nothing speaks for others."""
+    alpha: Alpha = "unstated"
 
     def stated(self) -> Any:
         """A `Stack` if the file names the axes, and otherwise the plain array."""
@@ -129,15 +132,13 @@ def _open(location: Location, stored: bool, ids: bool, masked: bool, shown: bool
         if kind == "zarr" or isinstance(path, str):
             array, axes, placement = open_zarr(path, key)
             place = Location(path, array.path or None)
-            return Source(
-                FileArray(place, array.shape, array.dtype, array.__getitem__), axes, placement
-            )
+            data = FileArray(place, array.shape, array.dtype, array.__getitem__)
+            return Source(data, axes, placement, alpha="no" if axes else "unstated")
         if kind == "h5":
             path, key, shape, dtype, axes, placement = open_hdf5(Path(location.path), key)
             place = Location(path, key)
-            return Source(
-                FileArray(place, shape, dtype, partial(read_hdf5, path, key)), axes, placement
-            )
+            data = FileArray(place, shape, dtype, partial(read_hdf5, path, key))
+            return Source(data, axes, placement, alpha="no" if axes else "unstated")
         if key is not None:
             raise ValueError("only HDF5 files and Zarr stores hold named arrays")
         if kind == "npy":
@@ -152,7 +153,13 @@ def _open(location: Location, stored: bool, ids: bool, masked: bool, shown: bool
             return Source(raster_ids(raster, masked))
         if kind == "tif" and not shown:
             raster = raster._replace(inverted=False, palette=None)
-        return Source(raster_image(raster, kind == "tif"), "YXC", raster.placement)
+        placement = raster.placement.with_world_file(path)
+        if raster.turned and placement != raster.placement:
+            raise ValueError(
+                "its world file may describe it before or after the turn in its orientation tag: "
+                "save it without that tag"
+            )
+        return Source(raster_image(raster), "YXC", placement, alpha=raster.stated_alpha)
 
 
 def _open_tiff(
@@ -163,14 +170,14 @@ def _open_tiff(
     with file:
         page, axes, shape, dtype = series.keyframe, stated_axes(series), series.shape, series.dtype
         plain = is_plain(file, page)
-        # tifffile marks any array of three or four planes as RGB, unless it is told otherwise.
-        planes = series.kind == "shaped" and series.axes == "SYX"
+        planes = series.axes.endswith("SYX") and (axes or "").lstrip("-") == "CYX"
+        planes = planes and is_saved_array(series) and series.kind != "ome"
         others = set(axes or "I") - set("YX-") if not ids else set(series.axes) - set("YXS")
         single = not ((planes or "C" in series.axes) and plain) and (
             others <= {"C"} if not ids else not others
         )
-        few = planes or (series.axes == "QYX" and shape[0] <= 4 < shape[2])
-        if single and not (plain and (stored or page.imagelength * page.imagewidth > MAX_PIXELS)):
+        large = page.imagelength * page.imagewidth > MAX_PIXELS or series.size > MAX_VALUES
+        if single and not (plain and (stored or large)):
             return None
         if not plain:
             raise ValueError(
@@ -199,7 +206,12 @@ def _open_tiff(
         if palette is not None:
             shape, dtype, axes = (*shape, 3), palette.dtype, axes and f"{axes}C"
         array, placement = FileArray(location, shape, dtype, decode), Placement.of_tiff(file, page)
-        return Source(array, None, placement, "CYX") if few else Source(array, axes, placement)
+        placement, guess = placement if ids else placement.with_world_file(path), None
+        if planes:  # which are as likely to be slices, unless they are bands or ordinary RGB
+            rgb = (shape[-3], dtype) == (3, np.uint8)
+            guess = axes if rgb or placement.geo_tags or not is_colour(page) else None
+            axes = None
+        return Source(array, axes, placement, guess, stated_alpha(series))
 
 
 @dataclass(frozen=True)

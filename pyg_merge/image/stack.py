@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from .arrays import check_size
 from .boxes import Box, whole
 
-_FEW = 4  # an unnamed axis up to this long holds channels
+FEW = 4  # an unnamed axis up to this long holds channels
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,12 +63,13 @@ class Stack:
 
     def check_size(self) -> None:
         """Refuse it if it is too large to segment in memory."""
-        check_size("it", *self.shape)
+        check_size("it", *self.shape, channels=self.length("C"))
         if self.length("T") > 1:
-            check_size("it", self.length("T"), *self.shape)
+            check_size("it", self.length("T"), *self.shape, channels=self.length("C"))
 
     def load(self) -> Stack:
-        """The same in memory, in the machine's byte order."""
+        """The same in memory, in the machine's byte order, unless it is too large."""
+        self.check_size()
         data = np.asanyarray(self.data[...])
         return replace(self, data=data.astype(data.dtype.newbyteorder("="), copy=False))
 
@@ -118,7 +119,7 @@ def guess_axes(
         axes = "ZYX"[4 - len(shape) :]
         readings = {f"{axes}C": (shape[:-1], shape[-1]), f"C{axes}": (shape[1:], shape[0])}
         if space is not None:
-            if shape == tuple(space) and len(shape) == 3 and shape[-1] > _FEW:
+            if shape == tuple(space) and len(shape) == 3 and shape[-1] > FEW:
                 return "ZYX"
             for reading, (pixels, _) in readings.items():
                 if pixels == tuple(space):
@@ -127,7 +128,7 @@ def guess_axes(
                 return "YXC"
         for reading, (pixels, count) in readings.items():
             chosen = channels == 0 and count < min(pixels) and reading == "YXC"
-            plain = count <= _FEW and (reading == "YXC" or (volume and len(shape) == 4))
+            plain = count <= FEW and (reading == "YXC" or (volume and len(shape) == 4))
             expected = count == channels and (len(shape) == 4 if volume else count != 3)
             if plain or expected or (chosen and not volume):
                 return reading

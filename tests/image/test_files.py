@@ -102,7 +102,10 @@ IMAGES = {
     "planar.tif": (tiff(RGB.transpose(2, 0, 1), photometric="rgb", planarconfig="separate"), RGB),
     "float.tif": (tiff(MANY[..., 0]), MANY[..., 0]),
     "channels-last.tif": (tiff(MANY), MANY),
-    "channels-first.tif": (tiff(MANY.transpose(2, 0, 1)[:2]), MANY[..., :2]),
+    "channels-first.tif": (
+        tiff(MANY.transpose(2, 0, 1)[:2], metadata={"axes": "CYX"}),
+        MANY[..., :2],
+    ),
     "imagej.tif": (tiff(MANY.transpose(2, 0, 1), imagej=True), MANY),
     "channels.ome.tif": (tiff(MANY.transpose(2, 0, 1), metadata={"axes": "CYX"}), MANY),
     "array.npy": (npy(MANY), MANY),
@@ -163,6 +166,8 @@ MASKED = {
     "rgba.png": (pillow(LAYER), RGB),
     "rgba.webp": (pillow(LAYER, lossless=True), RGB),
     "rgba.tif": (pillow(SOLID), RGB),
+    "faded.tif": (pillow(LAYER), RGB),
+    "rgba-array.tif": (tiff(SOLID), RGB),
     "deep.png": (deep_png(LAYER.astype(int) * 257), RGB * np.uint16(257)),
     "palette.png": (pillow(with_palette(IDS, COLOURS), transparency=0), RGB),
     "palette-alpha.png": (pillow(with_palette(IDS, COLOURS), transparency=b"\0\x80"), RGB),
@@ -370,6 +375,23 @@ def test_a_huge_file_is_refused_before_it_is_decoded(tmp_path, name, side, read)
         assert tracemalloc.get_traced_memory()[1] < side * side // 4
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"shape": (200, 8192, 8192), "metadata": {"axes": "CYX"}},
+        {"shape": (8192, 8192, 200), "planarconfig": "contig"},
+        {"shape": (8192, 8192, 200), "planarconfig": "contig", "extratags": [(274, "H", 1, 3)]},
+        {"shape": (10, 20, 4096, 4096), "metadata": {"axes": "TCYX"}},
+    ],
+    ids=["pages", "bands", "turned", "times"],
+)
+def test_channels_count_towards_the_limit(tmp_path, monkeypatch, options):
+    tifffile.imwrite(tmp_path / "a.tif", dtype=np.uint8, photometric="minisblack", **options)
+    monkeypatch.delattr(tifffile.TiffPageSeries, "asarray")
+    with pytest.raises(ValueError, match=r"a.tif.*channels, past the limit of 2,000,000,000"):
+        read_image(tmp_path / "a.tif")
 
 
 def test_many_segments_are_never_wrapped():

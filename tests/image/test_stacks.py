@@ -312,3 +312,91 @@ def test_slices_along_several_axes_train_and_score_alike():
     run(f"{train} --model m --out n")
     assert Segmenter.load("n").config.invert
     assert json.loads(run("evaluate --predictions all.npy --labels some.npy").stdout)["vi"] < 0.01
+
+
+SPARSE = np.stack([*VOLUME[:3], np.uint8(255) * (CELLS[0] == CELLS[0, 0, 0])])
+LAST = np.moveaxis(SPARSE, 0, -1)
+MEASURED = {
+    "imagej": (SPARSE, {"imagej": True}),
+    "ome": (SPARSE, {"ome": True}),
+    "named": (SPARSE, {"photometric": "rgb", "planarconfig": 2, "metadata": {"axes": "CYX"}}),
+    "bands": (LAST, {"photometric": "rgb", "extrasamples": ["unspecified"]}),
+}
+
+
+@pytest.mark.parametrize("kind", [*MEASURED, "h5"])
+def test_a_fourth_channel_that_is_not_marked_as_opacity_hides_nothing(kind):
+    if kind == "h5":
+        with pytest.importorskip("h5py").File(name := "a.h5", "w") as file:
+            file.create_dataset("raw", data=SPARSE).attrs["axes"] = "cyx"
+    else:
+        tifffile.imwrite(name := "a.tif", MEASURED[kind][0], **MEASURED[kind][1])
+    command = f"segment {name} --out results --format npy"
+    assert "not marked as opacity" in run(command, status=1).stderr
+    run(f"{command} --channels 0")
+    assert np.array_equal(np.load("results/a.npy"), Segmenter.load().segment(VOLUME[0]))
+
+
+@pytest.mark.parametrize("options", ["", "--channels 0", "--axes YXC", "--axes YXC --channels 0"])
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+def test_opacity_that_a_file_states_holds_whatever_its_values(name, options):
+    opacity = VOLUME[3] // 2 * (SPARSE[3] == 0)
+    Image.fromarray(np.dstack([*VOLUME[:3], opacity])).save(name)
+    run(f"segment {name} --out results {options}")
+    assert np.array_equal(read_labels("results/a.png") == 0, opacity == 0)
+
+
+def test_opacity_that_tifffile_marks_by_default_is_in_doubt_once_channels_are_chosen():
+    tifffile.imwrite("a.tif", LAST)
+    command = "segment a.tif --out results --overwrite"
+    run(command)
+    assert np.array_equal(read_labels("results/a.png") == 0, SPARSE[3] == 0)
+    assert "may be opacity" in run(f"{command} --channels 0", status=1).stderr
+    for channel, options in ((0, "--axes YXC"), (3, "")):
+        run(f"{command} --channels {channel} {options}")
+        expected = Segmenter.load().segment(SPARSE[channel])
+        assert np.array_equal(read_labels("results/a.png"), expected)
+
+
+@pytest.mark.parametrize(
+    ("planes", "dtype", "options"),
+    [
+        (2, "u1", {}),
+        (3, "u1", {"photometric": "minisblack"}),
+        # What tifffile writes for these unless it is told otherwise.
+        (3, "u2", {"photometric": "rgb", "planarconfig": "separate"}),
+        (3, "f4", {"photometric": "rgb", "planarconfig": "separate", "metadata": None}),
+        (4, "u1", {"photometric": "rgb", "planarconfig": "separate"}),
+    ],
+)
+def test_a_few_planes_that_may_be_slices_need_their_axes(planes, dtype, options):
+    tifffile.imwrite("a.tif", VOLUME[:planes].astype(dtype), **options)
+    command = "segment a.tif --out results --format npy --overwrite"
+    assert "--axes" in run(command, status=1).stderr
+    with pytest.raises(ValueError, match="--axes"):
+        read_image("a.tif")
+    run(f"{command} --axes ZYX")
+    assert np.load("results/a.npy").shape == (planes, 30, 40)
+    run(f"{command} --channels 1")
+    assert np.array_equal(np.load("results/a.npy"), Segmenter.load().segment(VOLUME[1]))
+
+
+TIMED = {
+    "imagej": {"imagej": True, "metadata": {"finterval": 5, "tunit": "msec", "unit": "um"}},
+    "imagej, no size": {"imagej": True, "metadata": {"finterval": 5, "tunit": "ms"}},
+    "ome, no size": {"ome": True, "metadata": {"TimeIncrement": 5, "TimeIncrementUnit": "ms"}},
+}
+TIMED["ome"] = {"ome": True, "metadata": TIMED["ome, no size"]["metadata"] | {"PhysicalSizeX": 2}}
+
+
+@pytest.mark.parametrize("spacing", ["", "--spacing 3,3"])
+@pytest.mark.parametrize("kind", ["tif", "zarr"])
+@pytest.mark.parametrize("writer", TIMED)
+def test_results_keep_the_time_between_frames(writer, kind, spacing):
+    if kind == "zarr":
+        zarr()
+    metadata = TIMED[writer]["metadata"] | {"axes": "TYX"}
+    tifffile.imwrite("a.tif", VOLUME[:2], **TIMED[writer] | {"metadata": metadata})
+    run(f"segment --boundaries a.tif --out results --format {kind} {spacing}")
+    placement = read_placed_image(f"results/a.{kind}")[1]
+    assert (placement.spacing("T"), placement.time_unit) == ([5], "ms")
