@@ -24,6 +24,7 @@ from ..graph.checks import (
 from ..graph.graph import Graph
 
 _INITIAL_LOGIT = 1.0
+_PLAIN = "torch.nn.modules.linear", "torch_geometric.nn.dense.linear"
 
 
 class ScorerContext:
@@ -87,11 +88,16 @@ class FusedScorer(Module):
 
 def weights_of(lin: Linear, x: Tensor) -> list[Tensor]:
     """A layer's weight, and its bias if it has one, in the precision of `x`."""
-    if getattr(lin, "_forward_pre_hooks", True):  # pruning and spectral_norm set the weight in one
-        lin(next(lin.parameters()).new_zeros(0, lin.weight.size(1)))
-    return [
-        p if p.dtype == x.dtype else p.to(x.dtype) for p in (lin.weight, lin.bias) if p is not None
-    ]
+    if type(lin).forward.__module__ not in _PLAIN:  # a wrapper, such as LoRA's, shows its effect
+        inputs = lin.weight.size(1)
+        with full_precision(x):
+            rows = lin(torch.eye(inputs + 1, inputs).to(lin.weight))
+        weights = (rows[:-1] - rows[-1]).T, None if lin.bias is None else rows[-1]
+    else:
+        if getattr(lin, "_forward_pre_hooks", True):  # pruning and spectral_norm set weights there
+            lin(next(lin.parameters()).new_zeros(0, lin.weight.size(1)))
+        weights = lin.weight, lin.bias
+    return [p if p.dtype == x.dtype else p.to(x.dtype) for p in weights if p is not None]
 
 
 def _linear(inputs: int, outputs: int) -> Module:

@@ -104,3 +104,14 @@ def test_the_weights_of_release_0_1_load_by_the_changelogs_step():
     pool = MergePooling(4, linkage="best", gate=True, scorer=PairScorer(4))
     pool.load_state_dict(saved)
     assert_close(pool.state_dict(), saved)
+
+
+@pytest.mark.parametrize("weight", [2, 100, 100.5])
+def test_equal_node_weights_leave_a_fresh_layers_first_round_alone(weight):
+    torch.manual_seed(0)
+    x, pairs = torch.randn(144, 8), grid_pairs((12, 12))
+    layers = [MergePooling(8, threshold=0.5)]
+    layers.append(copy.deepcopy(layers[0]))
+    plain = layers[0](x, pairs).info.cluster
+    weighted = layers[1](x, pairs, node_weight=torch.full((144,), weight)).info.cluster
+    assert plain.max() < 100 and torch.equal(weighted, plain)

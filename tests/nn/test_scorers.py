@@ -1,10 +1,11 @@
+import copy
 from types import SimpleNamespace
 
 import pytest
 import torch
 from torch.testing import assert_close
 
-from pyg_merge import BoundaryScorer, DenseMergeConv, MergePooling, PairScorer
+from pyg_merge import BoundaryScorer, DenseMergeConv, DistanceScorer, MergePooling, PairScorer
 from tests.support import Closeness, path, random_dense, random_graph
 
 
@@ -42,3 +43,31 @@ def test_a_users_scorer_never_sees_padding(device):
     mask[:3] = False
     conv = DenseMergeConv(4, scorer=Normalised(4)).to(device)
     assert_close(conv(x, adj, mask).eq[0, mask][:, mask], conv(x[mask], adj[mask][:, mask]).eq[0])
+
+
+class Adapted(torch.nn.Module):
+    """Like LoRA's wrapper, it shows the weights of the layer inside as its own."""
+
+    def __init__(self, base):
+        super().__init__()
+        self.base, self.change = base, torch.nn.Parameter(torch.randn_like(base.weight) / 4)
+
+    weight = property(lambda self: self.base.weight)
+    bias = property(lambda self: self.base.bias)
+
+    def forward(self, x):
+        return self.base(x) + x @ self.change.T
+
+
+@pytest.mark.parametrize(("kind", "name"), [(PairScorer, "lins.0"), (DistanceScorer, "mixing")])
+def test_a_wrapper_on_a_linear_layer_counts_and_learns(kind, name):
+    torch.manual_seed(0)
+    scorer, x, pairs = kind(5), torch.randn(9, 5), torch.randint(9, (2, 20))
+    scorer(x, pairs)
+    merged, wrapper = copy.deepcopy(scorer), Adapted(scorer.get_submodule(name))
+    scorer.set_submodule(name, wrapper)
+    (weight := merged.get_submodule(name).weight).data += wrapper.change.data
+    found, expected = scorer(x, pairs), merged(x, pairs)
+    assert_close(found, expected)
+    (found.sum() + expected.sum()).backward()
+    assert_close(wrapper.change.grad, weight.grad)
