@@ -32,3 +32,6 @@ def test_row_mean(shape, learned, device):
     weight.requires_grad_(learned)
     expected = weight @ x / weight.sum(2, keepdim=True).clamp(min=1)
     assert_same(ops.row_mean(weight, x), expected, [x, weight][: 1 + learned])
+    shared = weight[:1].expand_as(weight)
+    expected = shared @ x / shared.sum(2, keepdim=True).clamp(min=1)
+    assert_same(ops.row_mean(shared, x), expected, [x, weight][: 1 + learned])

@@ -10,6 +10,7 @@ from .edges import directed, overlap, undirected
 from .entropy import cross_entropy, cross_entropy_backward, region_entropy, region_entropy_backward
 from .forests import components, dendrogram, spanning_forest
 from .label_means import label_means
+from .linear import row_mean, row_mean_backward
 from .matrices import (
     dense_pairs,
     raise_equality,
@@ -55,6 +56,8 @@ __all__ = [
     "ranking",
     "region_entropy",
     "region_entropy_backward",
+    "row_mean",
+    "row_mean_backward",
     "segment_mean",
     "segment_mean_backward",
     "select_edges",

@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .runtime import Array, array, kernel
+from .runtime import Array, aligned, array, kernel
 from .simd import HALF, transpose_square
 from .threads import each, in_parallel, offsets, spans
 
 
 def symmetrize(matrix: Tensor, mask: Tensor | None) -> Tensor:
     batch, n, _ = matrix.shape
-    values, out = array(matrix), np.empty(matrix.shape, np.float32)
+    values, out = array(matrix), aligned(batch * n, n).reshape(matrix.shape)
     in_parallel(lambda i, j: _symmetrize(values[i:j], out[i:j]), batch, n * n)
     out.reshape(batch, n * n)[:, :: n + 1] = 1 if mask is None else array(mask)
     return torch.from_numpy(out)
@@ -78,11 +78,17 @@ def transpose(matrix: Array, out: Array) -> None:
 
 @kernel
 def _symmetrize(matrix: Array, out: Array) -> None:
+    """Memory is read and written in order, and the transpose then runs in the cache."""
+    n = out.shape[1]
+    mirror = np.empty((n, n), np.float32)
     for g in range(len(out)):
-        transpose(matrix[g], out[g])
-        for i in range(out.shape[1]):
-            for j in range(out.shape[1]):
-                out[g, i, j] = min(max(out[g, i, j], matrix[g, i, j]), np.float32(1))
+        for i in range(n):
+            for j in range(n):
+                out[g, i, j] = min(matrix[g, i, j], np.float32(1))
+        transpose(out[g], mirror)
+        for i in range(n):
+            for j in range(n):
+                out[g, i, j] = max(mirror[i, j], out[g, i, j])
 
 
 @kernel

@@ -20,11 +20,14 @@ def row_mean_backward(
 ) -> list[Tensor]:
     """The gradient of `row_mean` for `x` and, if asked, then that for `weight`."""
     grad = grad / total
-    grads = [torch.bmm(weight.mT, grad)]
-    if for_weight:
-        out, shift = fresh(weight.shape, x.dtype, x.device), (grad * mean).sum(2, keepdim=True)
-        grads.append(torch.baddbmm(shift, grad, x.mT, beta=-1, out=out))
-    return grads
+    dx = torch.bmm(weight.mT, grad)
+    return [dx, weight_gradient(grad, x, mean)] if for_weight else [dx]
+
+
+def weight_gradient(grad: Tensor, x: Tensor, mean: Tensor) -> Tensor:
+    """From a `grad` that is divided by the rows' sums."""
+    out = fresh([*x.shape[:2], x.size(1)], x.dtype, x.device)
+    return torch.baddbmm((grad * mean).sum(2, keepdim=True), grad, x.mT, beta=-1, out=out)
 
 
 def linear_relu(x: Tensor, y: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
