@@ -40,7 +40,7 @@ ModelFile = Annotated[
 ]
 IgnoreLabel = Annotated[int | None, Option(help="A label value that means unlabelled.")]
 FullResolution = Annotated[
-    bool, Option("--full-resolution", help="Do not shrink large images for the built-in model.")
+    bool, Option("--full-resolution", help="Never shrink an image for a built-in model.")
 ]
 Device = Annotated[str, Option(help="A PyTorch device, such as cuda.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace existing files, but never inputs.")]

@@ -24,6 +24,7 @@ from .zoom import shrink
 
 BUILT_IN = {name: Path(__file__).with_name(f"{name}.safetensors") for name in ("default", "nuclei")}
 
+_NUCLEI_PIXELS = 200_000
 _FIRST_LAYER = "network.down.0.0.0.weight"
 _SCHEDULE = [*(1 - np.geomspace(0.002, 0.1, 6)), 0.9, 0.9, *np.linspace(0.87, 0.15, 16)]
 _SETTLED = (0.98, 0.92, 0.85, 0.78, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1)
@@ -103,7 +104,10 @@ def new_model(config: ImageConfig, encoder: nn.Module | None = None) -> Model:
 def load_image_model(path: str | Path, encoder: nn.Module | None = None) -> Model:
     """A file, or a built-in model by its name."""
     file = BUILT_IN.get(path, Path(path)) if isinstance(path, str) else path
-    return load_model(file, ImageConfig, lambda config: new_model(config, encoder))
+    model = load_model(file, ImageConfig, lambda config: new_model(config, encoder))
+    if file == BUILT_IN["nuclei"]:  # unlike a user's model, it meets any magnification
+        model.config.working_pixels = _NUCLEI_PIXELS
+    return model
 
 
 def copy_weights(source: Model, model: Model) -> None:
@@ -159,13 +163,16 @@ def prepare(model: Model, grid: Grid, runner: Runner | None = None) -> Grid:
     config, runner = model.config, runner or Runner()
     reads_image = grid.boundaries is None or config.boundaries
     grid = survey(grid, config.channels * reads_image, config.normalisation == "joint", runner)
-    grid = shrink(grid, config.working_pixels, partial(_segment_crop, model), runner)
+    segment = partial(_segment_standard, model)
+    grid = shrink(grid, config.working_pixels, config.background, segment, runner)
     return replace(grid, tile=tile_side(grid))
 
 
-def _segment_crop(model: Model, image: torch.Tensor) -> NDArray[np.int32]:
-    plain = Model(replace(model.config, background=False), model.network, model.scorer)
-    return plain.hierarchy(describe(plain, Grid.standard(image))).cut()
+def _segment_standard(model: Model, image: torch.Tensor) -> NDArray[np.int32]:
+    grid = Grid.standard(image)
+    if model.config.background:  # it is given whole images, and not crops
+        grid = replace(grid, tile=tile_side(grid))
+    return model.hierarchy(describe(model, grid)).cut()
 
 
 def _far(offsets: Sequence[Sequence[int]] | None) -> bool:

@@ -88,7 +88,10 @@ class Segmenter(Estimator):
 
     @property
     def working_pixels(self) -> int | None:
-        """Larger images are shrunk towards this size, unless that would lose small objects."""
+        """Larger images are shrunk towards this size, unless that would lose small objects.
+
+        A model with a `background` shrinks for large objects instead. With None, neither does.
+        """
         return self._trained().config.working_pixels
 
     @working_pixels.setter

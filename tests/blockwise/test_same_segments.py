@@ -123,6 +123,17 @@ def test_a_large_image_is_shrunk_once_for_all_blocks(in_process, monkeypatch, wh
     assert metrics.covering(found.labels[1::3, 1::3], segmenter.segment(PHOTO)) > 0.85
 
 
+@pytest.mark.parametrize("whole", [2**24, 1000], ids=["seen whole", "seen in parts"])
+def test_large_objects_are_shrunk_once_for_all_blocks(in_process, monkeypatch, whole):
+    monkeypatch.setattr(zoom, "_WHOLE", whole)
+    image = 20.0 * (np.hypot(*np.indices((600, 600)) % 300 - 150) < 100)
+    image += np.random.default_rng(0).normal(size=image.shape)
+    segmenter = Segmenter.load("nuclei")
+    found = segment_blocks(segmenter, image, out="a.zarr", client=in_process, block_size=140)
+    assert_same(found.labels, expected := segmenter.segment(image))
+    assert expected.max() == 4
+
+
 def as_dask(image):
     return pytest.importorskip("dask.array").from_array(image, (30, 41, 1))
 

@@ -78,6 +78,24 @@ def test_the_nuclei_model_finds_generated_ones(nuclei):
     assert not nuclei.segment(np.zeros((64, 64))).any()
 
 
+def discs(side, *circles):
+    rows, columns = np.indices((side, side))
+    truth = sum(k * (np.hypot(rows - y, columns - x) < r) for k, (y, x, r) in enumerate(circles, 1))
+    return 20 * (truth > 0) + np.random.default_rng(0).normal(size=truth.shape), truth
+
+
+@pytest.mark.parametrize("radius", [40, 110, 220])
+def test_the_nuclei_model_shrinks_for_large_objects(nuclei, radius):
+    image, truth = discs(6 * radius, *[(k * radius, k * radius, radius) for k in (1.5, 4)])
+    assert metrics.match_objects(nuclei.segment(image), truth, 0.9).f1 == 1
+
+
+def test_a_large_blob_does_not_hide_small_nuclei(nuclei):
+    small = [(60 + 90 * k, 520, 5) for k in range(6)]
+    image, truth = discs(600, (200, 200, 110), *small)
+    assert metrics.match_objects(nuclei.segment(image), truth * (truth > 1)).recall == 1
+
+
 def test_a_few_labels_never_spoil_the_nuclei_model(nuclei):
     scenes = bright_spots()
     tuned = Segmenter().fit(*zip(*scenes[:2], strict=True), steps=3, background=True)

@@ -7,6 +7,9 @@ from skimage.segmentation import felzenszwalb
 
 from pyg_merge import Segmenter, metrics
 from pyg_merge.datasets.dead_leaves import dead_leaves
+from pyg_merge.image import zoom
+from pyg_merge.image.inputs import as_grid
+from pyg_merge.image.model import prepare
 
 
 def count_connected(labels):
@@ -182,6 +185,38 @@ def test_stronger_large_shapes_do_not_hide_small_objects(segmenter, clutter):
     radius = np.hypot(*np.indices(image.shape) - 585.0)
     image += 1500 * (radius < 25) if clutter == "debris" else -400 * (radius > 580)
     assert recall(segmenter.segment(image), truth * (radius < 560)) > 0.8
+
+
+@pytest.mark.parametrize("in_parts", [False, True])
+@pytest.mark.parametrize(
+    "places", [[(200, 300), (500, 300), (800, 1000), (1000, 150)], [(1188, 799)]], ids=["4", "1"]
+)
+def test_a_few_faint_objects_among_large_shapes_are_found(segmenter, monkeypatch, places, in_parts):
+    if in_parts:  # the mosaic shows none of them, and one lies on a seam
+        monkeypatch.setattr(zoom, "_WHOLE", 1000)
+        monkeypatch.setattr(zoom, "_PART", 100)
+    rows, columns = np.indices((1200, 1200))
+    truth = label(sum(np.hypot(rows - y, columns - x) < 6 for y, x in places))
+    image = 100 * (columns > 600) + 40 * (abs(rows - 600) < 180) + 35 * (truth > 0)
+    image = image + np.random.default_rng(0).normal(0, 2, image.shape)
+    assert recall(segmenter.segment(image), truth) == 1
+
+
+def test_small_objects_on_an_edge_are_found(segmenter):
+    rows, columns = np.indices((1200, 1200))
+    truth = label(np.hypot(rows % 400 - 200, columns - 600) < 7)
+    image = np.where(truth, 220, 50 + 100 * (columns > 600))
+    image = image + np.random.default_rng(0).normal(0, 3, image.shape)
+    assert recall(segmenter.segment(image), truth) == 1
+
+
+def test_hot_pixels_lines_and_texture_do_not_stop_the_shrinking(segmenter):
+    rng = np.random.default_rng(0)
+    image = rng.normal(0, 2, (1200, 1200)) + 100 * (np.arange(1200) > 600)
+    image[tuple(rng.integers(1200, size=(2, 20)))] += 150
+    image[300:303] += 60
+    image[800:] += gaussian_filter(rng.normal(0, 60, (400, 1200)), 2)
+    assert prepare(segmenter.model, as_grid(segmenter.config, image)).zoom == 3
 
 
 def test_an_enlarged_picture_keeps_its_regions(segmenter):
