@@ -264,6 +264,48 @@ def test_time_points_that_nobody_labelled_are_not_scored(blank):
     assert (scores["images"], scores["covering"], scores["f1"]) == (2, 1, 1)
 
 
+def evaluated(found, truth, option=""):
+    np.save("found.npy", found)
+    np.save("truth.npy", truth)
+    result = run(f"evaluate --predictions found.npy --labels truth.npy --quiet {option}")
+    return json.loads(result.stdout)["precision"], result.stderr
+
+
+def cuboids(slices, side=8):
+    """Three true objects in some of 20 slices, and a result with a fourth in the first."""
+    truth = np.zeros((20, 40, 40), int)
+    for k, start in enumerate((2, 14, 26), 1):
+        truth[slices, start : start + side, start : start + side] = k
+    found = truth.copy()
+    found[0, 30:38, 2:10] = 9
+    return found, truth
+
+
+@pytest.mark.parametrize(
+    ("slices", "side", "axes", "precision"),
+    [
+        (np.s_[5:15], 8, "ZYX", 3 / 4),
+        (np.s_[5:7], 3, "ZYX", 3 / 4),
+        (np.s_[5:15], 8, "TYX", 30 / 31),
+    ],
+    ids=["cuboids", "specks", "time points"],
+)
+def test_false_objects_count_where_the_labels_are_blank(slices, side, axes, precision):
+    assert evaluated(*cuboids(slices, side), f"--axes {axes}") == (pytest.approx(precision), "")
+
+
+def test_a_blank_slice_counts_where_others_are_marked_as_unlabelled():
+    found, truth = cuboids(np.s_[10])
+    truth[1:10] = truth[11:] = -1
+    assert evaluated(found, truth)[0] == 3 / 4
+
+
+@pytest.mark.parametrize(("axes", "note"), [("ZYX", "so 1 segments"), ("TYX", "points [0, 1, 3,")])
+def test_evaluate_says_what_sparse_labels_leave_out(axes, note):
+    precision, stderr = evaluated(*cuboids(np.s_[2::5]), f"--axes {axes}")
+    assert precision == 1 and note in stderr
+
+
 def test_a_zarr_store_is_no_folder_of_clouds():
     pytest.importorskip("zarr", minversion="3").save_array("a.zarr", SCENES["a"][0][..., 0])
     assert run("segment a.zarr --out results --quiet").stderr == ""

@@ -70,7 +70,9 @@ def evaluate(
                 frames = scores.finished_frames(case, inputs.axes, background)
             else:
                 frames = scores.fresh_frames(case, inputs, segmenter, cut)
-            parts = scores.labelled_parts(list(frames), ignore_label)
+            parts, notes = scores.labelled_parts(list(frames), ignore_label)
+            for note in notes:
+                options.tell(f"warning: in {case.labels}, {note}")
             rows += [scores.score(part, ignore_label, background, iou) for part in parts]
     if rows:
         typer.echo(json.dumps(scores.summary(rows)))

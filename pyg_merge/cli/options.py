@@ -121,15 +121,19 @@ def fatal_errors() -> Iterator[None]:
 @contextmanager
 def file_errors(path: object, failures: list[object]) -> Iterator[None]:
     """Report a failure with one file, and let the batch go on."""
-    from tqdm import tqdm
-
     try:
         yield
     except _FAILURES as error:
         failures.append(path)
-        with tqdm.external_write_mode():
-            place = "" if str(path) in str(error) else f"{path}: "
-            typer.echo(f"error: {place}{_describe(error)}", err=True)
+        tell(f"error: {'' if str(path) in str(error) else f'{path}: '}{_describe(error)}")
+
+
+def tell(message: str) -> None:
+    """Write to standard error, above any progress bar."""
+    from tqdm import tqdm
+
+    with tqdm.external_write_mode():
+        typer.echo(message, err=True)
 
 
 def _describe(error: Exception) -> str:

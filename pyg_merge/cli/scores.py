@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from skimage.measure import label
 from .. import metrics
 from ..image.arrays import UNLABELLED, as_ids, as_regions, on_background
 from ..image.boxes import whole
-from ..image.coverage import Coverage
+from ..image.coverage import Coverage, labelled_times
 from ..image.grid import Grid
 from ..image.inputs import beside
 from ..image.model import prepare
@@ -67,14 +68,23 @@ def finished_frames(case: Case, axes: str | None, background: bool) -> Iterator[
         yield Frame(found, *truth, valid)
 
 
-def labelled_parts(frames: Sequence[Frame], ignore_label: int | None) -> Iterator[Frame]:
-    """What was labelled of one file. As in training, blank time points count as skipped."""
-    ids = (as_ids(frame.ids, "the labels") for frame in frames)
-    marks = [(own > 0) & (own != ignore_label) for own in ids]
-    any_marked = any(map(np.any, marks))
-    for frame, marked in zip(frames, marks, strict=True):
-        if marked.any() or not any_marked:
-            yield from _labelled_slices(frame, Coverage.of(marked[0]))
+def labelled_parts(
+    frames: Sequence[Frame], ignore_label: int | None
+) -> tuple[list[Frame], list[str]]:
+    """What was labelled of one file, and in words what that leaves out."""
+    parts: list[Frame] = []
+    notes = []
+    times = labelled_times([frame.ids for frame in frames], ignore_label)
+    for frame in compress(frames, times):
+        coverage = Coverage.of(frame.ids[0], ignore_label)
+        parts += _labelled_slices(frame, coverage)
+        if note := coverage.describe():
+            seen = frame.found[coverage.seen(whole(frame.found.shape))]
+            unseen = np.setdiff1d(frame.found, np.append(seen, 0))
+            notes.append(f"{note}, so {len(unseen)} segments that lie elsewhere are not scored")
+    if skipped := [time for time, labelled in enumerate(times) if not labelled]:
+        notes.append(f"the time points {skipped} count as unlabelled, and are not scored")
+    return parts, notes
 
 
 def _labelled_slices(frame: Frame, coverage: Coverage) -> Iterator[Frame]:

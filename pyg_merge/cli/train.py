@@ -85,7 +85,7 @@ def train(
         cases = inputs.cases(None if images is None else list_files(images), labels)
         guard([file for case in cases for file in case.all_files()])
         segmenter = Segmenter.load(model, device=device) if model else Segmenter(backbone, device)
-        grids, truths = _read(inputs, cases, segmenter.config, quiet)
+        grids, truths = _read(inputs, cases, segmenter.config, ignore_label, quiet)
         out.parent.mkdir(parents=True, exist_ok=True)
         try:
             segmenter._fit(
@@ -99,18 +99,21 @@ def train(
 
 
 def _read(
-    inputs: GridOptions, cases: list[Case], config: Any, quiet: bool
+    inputs: GridOptions, cases: list[Case], config: Any, ignore: int | None, quiet: bool
 ) -> tuple[list[Any], list[Any]]:
     """The grids and their labels. It says how it has understood them."""
     from tqdm import tqdm
 
-    from ..image.coverage import Coverage
+    from ..image.training_data import labelled_frames
 
     pairs = [inputs.read(case, config) for case in tqdm(cases, "Reading", disable=quiet)]
     lead = pairs[0][0].lead
     typer.echo(f"Read {cases[0].lead}, of shape {list(lead.data.shape)}, as {lead.axes}.")
-    for case, (_, truth) in zip(cases, pairs, strict=True):
-        if part := Coverage.of(truth.read()[..., 0]).describe():
+    for case, (grid, truth) in zip(cases, pairs, strict=True):
+        parts = [x.describe() for *_, x in labelled_frames(grid, truth, ignore, str(case.labels))]
+        if blank := grid.lead.length("T") - len(parts):
+            parts.append(f"{blank} blank time points count as unlabelled")
+        for part in filter(None, dict.fromkeys(parts)):
             typer.echo(f"In {case.labels}, {part}.")
     return [grid for grid, _ in pairs], [truth for _, truth in pairs]
 

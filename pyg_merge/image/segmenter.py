@@ -129,7 +129,7 @@ class Segmenter(Estimator):
             labels: For each image, integers of its shape without channels, or a stack of those
                 from several annotators. Each connected piece of a value is a region, so class
                 labels serve too. Negative values are unlabelled, and so are a volume's blank
-                slices, where the labels beside them stop abruptly.
+                slices, where the labels stop but the objects go on.
             axes, spacing, offsets, invert, boundary_channel: As in `segment`. The model keeps all
                 but the first, and takes those of a model that it starts from.
             boundaries, superpixels, masks: One for each image, as in `segment`. With `boundaries`,

@@ -1,6 +1,6 @@
 """The arguments of `Segmenter.fit`, checked and made into samples."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .arrays import as_array, choose_channels, is_picture, model_channels
+from .coverage import Coverage
 from .grid import Grid, Runner, glimpse, survey
 from .inputs import as_grid, beside
 from .model import ImageConfig, settled
@@ -49,23 +50,25 @@ def samples_of(
     grids = [grid.load() for grid in grids]
     config, samples = _config(grids), []
     for i, (grid, truth) in enumerate(zip(grids, truths, strict=True)):
-        for frame, labels in zip(
-            grid.frames(), frame_labels(grid, truth, f"`labels[{i}]`"), strict=True
-        ):
-            if grid.lead.length("T") > 1 and not labels.any():  # nobody labelled this time point
-                continue
+        for frame, labels, coverage in labelled_frames(grid, truth, ignore, f"`labels[{i}]`"):
             frame = survey(frame, config.channels, config.normalisation == "joint", Runner())
-            samples.append(Sample.of(replace(frame, tile=tile_side(frame)), labels, ignore))
+            sample = Sample.of(replace(frame, tile=tile_side(frame)), labels, ignore)
+            samples.append(sample and replace(sample, coverage=coverage))
     if not any(samples):
         raise ValueError("`labels` show no boundary to learn: nothing is labelled")
     return config, list(filter(None, samples))
 
 
-def frame_labels(grid: Grid, truth: Any, name: str) -> list[NDArray[Any]]:
-    """The labels [annotators, ...] of each time point."""
+def labelled_frames(
+    grid: Grid, truth: Any, ignore: int | None, name: str
+) -> Iterator[tuple[Grid, NDArray[Any], Coverage]]:
+    """Each time point that is not blank, its labels [annotators, ...], and what they cover."""
     truth = truth if isinstance(truth, Stack) else as_array(truth)
     stack = beside(grid.lead, truth, name, "first").load()
-    return [np.moveaxis(stack.at(t).read(), -1, 0) for t in range(grid.lead.length("T"))]
+    for time, frame in enumerate(frames := grid.frames()):
+        labels = np.moveaxis(stack.at(time).read(), -1, 0)
+        if len(frames) == 1 or labels.any():
+            yield frame, labels, Coverage.of(labels[0], ignore, frame)
 
 
 def _config(grids: list[Grid]) -> ImageConfig:

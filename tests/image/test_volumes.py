@@ -142,6 +142,17 @@ def test_blank_slices_are_unlabelled_only_where_labels_stop_abruptly():
         assert sample.is_sparse() == (len(kept) == 2)
 
 
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize("go_on", [False, True])
+def test_the_image_tells_whether_objects_end_with_their_labels(count, go_on):
+    columns = (X // 16 + 1) * (X % 16 > 5) * (16 * count > X) * (abs(Y - 20) < 8)
+    labels = columns * (abs(Z - 12) < 5)
+    image = gaussian_filter(1.0 * ((columns if go_on else labels) > 0), 0.7) + NOISE
+    [sample] = samples_of([as_grid(None, image, axes="ZYX")], [labels], None)[1]
+    known = (sample.ids(sample.box)[0] >= 0).any(axis=(0, 2, 3))
+    assert known.sum() == (9 if go_on else 24)
+
+
 def test_ids_in_separate_slices_say_nothing_of_each_other(segmenter):
     labels = np.where(np.isin(Z, [3, 15]), BLOCKS, -1)
     sample = sample_of(labels)
