@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from .options import tell
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -197,6 +200,17 @@ def _graph(
     file: CloudFile | MeshFile, segmenter: GraphSegmenter, fields: Sequence[str] | None
 ) -> tuple[Data, Data]:
     """The file's points or triangles, and their graph as the segmenter expects it."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        both = _transformed(file, segmenter, fields)
+    for warning in caught:
+        tell(f"warning: {file.path}: {warning.message}")
+    return both
+
+
+def _transformed(
+    file: CloudFile | MeshFile, segmenter: GraphSegmenter, fields: Sequence[str] | None
+) -> tuple[Data, Data]:
     from ..mesh import FaceGraph, MeshFile
     from ..points import PointGraph
     from ..points.files import COLOURS, INTENSITY

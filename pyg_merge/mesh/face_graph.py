@@ -8,6 +8,7 @@ from torch_geometric.transforms import BaseTransform
 from torch_geometric.utils import to_undirected
 
 from ..graph.checks import as_ids, check_finite, check_tensor, require
+from ..points.precision import check_precision
 from .descriptors import NUM_DESCRIPTORS, describe
 from .surface import Floats, Ints, Surface
 
@@ -80,4 +81,7 @@ def _read_mesh(data: Data) -> tuple[Floats, Ints]:
         )
     require(((face >= 0) & (face < len(pos))).all(), "`face` names a vertex that `pos` lacks")
     check_finite("pos", pos[face])
-    return pos.detach().cpu().double().numpy(), face.T.cpu().numpy()
+    points, faces = pos.detach().cpu().double().numpy(), face.T.cpu().numpy()
+    corners = points[faces[:: len(faces) // 10_000 + 1]]
+    check_precision(corners[:, 0], np.median(np.ptp(corners, axis=1).max(axis=1)))
+    return points, faces

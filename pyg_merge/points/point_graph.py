@@ -12,6 +12,7 @@ from ..graph.checks import MAX_COUNT, check_finite, check_tensor
 from ..ops.cpu.kd_tree import KDTree
 from ..ops.cpu.shapes import local_shapes
 from .cloud import Cloud
+from .precision import check_precision
 from .untrained import NUM_SHAPE_FEATURES, Floats, fragments
 
 _SHAPE_NEIGHBORS = 16
@@ -60,6 +61,7 @@ class PointGraph(BaseTransform):
         own = _mean_of_copies(own, first, site)
         nearest = tree.nearest(min(max(self.k, _SHAPE_NEIGHBORS), len(first) - 1))
         x, normal, spacing = _describe(tree.points, nearest, own)
+        check_precision(tree.points, np.median(spacing[:: len(spacing) // _CHUNK + 1]))
         nearest = np.ascontiguousarray(nearest[:, : self.k])
         bridges = tree.bridges(nearest)
         fragment = fragments(tree.points, spacing, normal, x, nearest)

@@ -34,6 +34,7 @@ NUM_SHAPE_FEATURES = 6
 _SHAPE_WEIGHTS = (0.1, 0.0, 0.4, 0.3, 0.5, 1.5)
 _OWN_WEIGHT = 1.2  # of the user's features together
 _BLOCK = 1 << 16  # points that stay in the cache
+_REACH = 1e5  # spacings from the middle, at which float32 rounds by a hundredth of one
 _ROUNDS = 4
 _SHARE = 0.4  # of the groups, which merge away in each round
 _SCHEDULE = np.arange(0.66, 0.1, -0.04).tolist()
@@ -65,8 +66,11 @@ def rows_of(centre: Floats, spacing: Floats, planes: Floats, x: Floats) -> Tenso
     """What the rule reads of each group. Its mean over groups describes their union."""
     own = x.shape[1] - NUM_SHAPE_FEATURES
     weights = [1] * 7 + [2**0.5] * 3 + [*_SHAPE_WEIGHTS] + [_OWN_WEIGHT / max(own, 1) ** 0.5] * own
-    offset = (centre - np.median(centre[:: len(centre) // 1000 + 1], axis=0)).clip(-1e30, 1e30)
-    rows = np.concatenate([offset, spacing[:, None], planes, x], axis=1, dtype=np.float32)
+    step = len(centre) // 1000 + 1
+    offset = (centre - np.median(centre[::step], axis=0)).clip(-1e30, 1e30)
+    reach = np.quantile(np.abs(offset[::step]).max(axis=1) / spacing[::step], 0.99)
+    kind: Any = np.float32 if reach < _REACH else np.float64
+    rows = np.concatenate([offset, spacing[:, None], planes, x], axis=1, dtype=kind)
     rows *= np.array(weights, np.float32)
     return torch.from_numpy(rows)
 
