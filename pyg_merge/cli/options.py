@@ -52,13 +52,16 @@ class CutOptions:
     """Where to cut a hierarchy."""
 
     segments: Annotated[
-        int | None, Option(min=1, metavar="K", help="Give exactly K segments, besides 0.")
+        int | None,
+        Option(min=1, metavar="K", help="Give exactly K segments, besides 0, or else an error."),
     ] = None
     threshold: Annotated[
         float | None,
         Option(min=0, max=1, metavar="T", help="Higher gives more segments. Default: the model's."),
     ] = None
-    min_size: Annotated[int, Option(min=1, help="The fewest pixels in a segment.")] = 1
+    min_size: Annotated[
+        int, Option(min=1, help="The fewest pixels, points or triangles in a segment.")
+    ] = 1
 
     def __post_init__(self) -> None:
         if self.segments is not None and self.threshold is not None:

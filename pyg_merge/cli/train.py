@@ -35,7 +35,12 @@ def train(
         str | None, Option(metavar="FILE", help="A model to start from, such as nuclei.")
     ] = None,
     steps: Annotated[
-        int | None, Option(min=1, help="Default: 1,000 to 16,000, by the amount of data.")
+        int | None,
+        Option(
+            min=1,
+            help="Default, by the amount of data: 1,000 to 16,000 for images and volumes, "
+            "50 to 250 for boundary maps, 600 to 1,200 for clouds, and 600 for meshes.",
+        ),
     ] = None,
     backbone: Annotated[
         str | None, Option(metavar="NAME", help="Add a pretrained timm network's features.")

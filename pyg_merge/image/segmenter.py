@@ -15,7 +15,7 @@ from torch import nn
 
 from ..graph.checks import check_positive, check_threshold
 from ..graph.hierarchy import Hierarchy
-from ..segment.estimator import Estimator
+from ..segment.estimator import Estimator, check_count
 from ..segment.model import Model
 from .backbone import Backbone
 from .boxes import cells, whole, within
@@ -335,11 +335,8 @@ def _cut(
         labels = _largest_objects(hierarchy, threshold, num_segments, min_size)
     else:
         labels = hierarchy.cut(threshold, num_segments, min_size)
-    if num_segments and (count := labels.max()) != num_segments:
-        sized = f" of {min_size} pixels or more" if min_size > 1 else ""
-        cause = f"the finest cut has {count} segments{sized}"
-        cause = f"the data lies in {count} separate pieces" if count > num_segments else cause
-        raise ValueError(f"`num_segments` is {num_segments}, but {cause}")
+    if num_segments:
+        check_count(labels.max(), num_segments, min_size, " pixels")
     return labels
 
 

@@ -61,8 +61,13 @@ class MeshFile:
         return self._ply["face"].count
 
     def data(self, label_field: str | None = None) -> Data:
-        """The mesh for `FaceGraph`, with `label_field` in `y`."""
+        """The mesh for `FaceGraph`, with `label_field` in `y`.
+
+        If the file has polygons, `polygon` holds the `rows`.
+        """
         data = Data(pos=torch.from_numpy(self._pos), face=torch.from_numpy(self._face.T.copy()))
+        if len(self.rows) > len(self):
+            data.polygon = torch.from_numpy(self.rows)
         if label_field is not None:
             data.y = torch.from_numpy(self.labels(label_field)[self.rows])
         return data

@@ -74,11 +74,6 @@ class MeshSegmenter(GraphSegmenter):
         """The `hierarchy` of one mesh."""
         return self.hierarchy(graph)
 
-    def hierarchy(self, graph: Data) -> Hierarchy:
-        if self._trained().network.is_measured():
-            return super().hierarchy(graph)
-        return untrained_hierarchy(self._regions(graph), self.threshold)
-
     def fit(  # type: ignore[override]
         self,
         graphs: Data | Iterable[Data],
@@ -102,9 +97,20 @@ class MeshSegmenter(GraphSegmenter):
     def set_extra_state(self, state: Tensor) -> None:
         self.threshold = float(state)
 
+    def _has_fragments(self, graph: Data) -> bool:
+        return True
+
+    def _ever_finer(self, graph: Data, count: int) -> Iterator[Hierarchy]:
+        polygon = getattr(graph, "polygon", None)  # a file gives each of them one segment
+        for patches in (self.num_patches, 2 * max(self.num_patches, count)):
+            yield self._merge(patch_graph(graph, patches, self.device, polygon))
+
+    def _merge(self, regions: RegionGraph) -> Hierarchy:
+        if self._trained().network.is_measured():
+            return super()._merge(regions)
+        return untrained_hierarchy(regions, self.threshold)
+
     def _regions(self, graph: Data) -> RegionGraph:
-        if "area" not in graph or graph.batch is not None:
-            raise ValueError("pass one mesh at a time, after the `FaceGraph` transform")
         return patch_graph(graph, self.num_patches, self.device)
 
     def _examples(self, data: Data, rng: np.random.Generator) -> Iterator[Labelled]:

@@ -1,5 +1,6 @@
 """What `PointGraph` returns: a `Data` that can pool its points into a region graph."""
 
+import copy
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -64,6 +65,13 @@ class Cloud(DomainGraph):
 
     def untrained_hierarchy(self, device: torch.device) -> Hierarchy:
         return untrained.hierarchy(self._pool(gaps=False)[0], device)
+
+    def finest(self) -> "Cloud":
+        cloud, pos = copy.copy(self), array(self.pos.double())
+        places = pos if self.batch is None else np.column_stack([array(self.batch), pos])
+        place = np.unique(places, axis=0, return_inverse=True)[1].ravel()
+        cloud.fragment = torch.as_tensor(place, device=self.x.device)
+        return cloud
 
     def _pool(self, gaps: bool) -> tuple[RegionGraph, Fragments]:
         """The fragments with the untrained rule's rows, and with `gaps`, mean edge lengths."""

@@ -81,3 +81,12 @@ class Estimator(nn.Module):
             ):
                 generator.manual_seed(seed)
             yield np.random.default_rng(seed), keep
+
+
+def check_count(count: int, wanted: int, min_size: float, unit: str) -> None:
+    """Say why the cut that comes nearest to the `wanted` number of segments misses it."""
+    if count != wanted:
+        sized = f" of {min_size}{unit} or more" if min_size > 1 else ""
+        cause = f"the finest cut has {count} segments{sized}"
+        cause = f"the data lies in {count} separate pieces" if count > wanted else cause
+        raise ValueError(f"`num_segments` is {wanted}, but {cause}")

@@ -32,6 +32,10 @@ class DomainGraph(Data):
         """Its merges by a fixed rule."""
         raise NotImplementedError
 
+    def finest(self) -> "DomainGraph":
+        """The same with fragments that are as small as they can be."""
+        raise NotImplementedError
+
 
 def read_graph(data: Data, device: torch.device) -> RegionGraph:
     """Check a user's graph or batch, and give it float32 features on `device`."""

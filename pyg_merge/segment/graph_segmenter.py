@@ -18,7 +18,7 @@ from ..graph.hierarchy import Hierarchy
 from ..graph.regions import RegionTable
 from ..graph.weights import Weights
 from ..nn.losses import read_labels
-from .estimator import Estimator
+from .estimator import Estimator, check_count
 from .graph_input import DomainGraph, read_graph
 from .graph_network import EDGE_CHANNELS, NODE_CHANNELS, GraphNetwork
 from .graph_training import Recipe, boundary_loss, draw_batch, purity_loss, vary
@@ -125,11 +125,8 @@ class GraphSegmenter(Estimator):
         """All the segmentations of a graph or a batch at once, to be cut cheaply at any level."""
         if self.model is None and isinstance(graph, DomainGraph):
             return graph.untrained_hierarchy(self.device)
-        model, regions = self._trained(), self._regions(graph)
-        _check_source(_source_of(graph), model.config)
-        _check_widths(regions.graph, model.config)
-        with torch.no_grad(), full_precision(regions.graph.x):
-            return model.hierarchy(regions._replace(graph=model.network(regions.graph)))
+        _check_source(_source_of(graph), self._trained().config)
+        return self._merge(self._regions(graph))
 
     def segment(
         self,
@@ -138,8 +135,41 @@ class GraphSegmenter(Estimator):
         threshold: float | None = None,
         min_size: float | None = None,
     ) -> Tensor:
-        """The segment of each node. The options are those of `Hierarchy.cut`."""
-        return self.hierarchy(graph).cut(threshold, num_segments, min_size).to(graph.x.device)
+        """The segment of each node. The options are those of `Hierarchy.cut`.
+
+        A cloud or a mesh gets exactly `num_segments`, from finer fragments if it has too few, or
+        else a `ValueError`.
+        """
+        if num_segments is None or not self._has_fragments(graph):
+            return self.hierarchy(graph).cut(threshold, num_segments, min_size).to(graph.x.device)
+        batch = torch.zeros(graph.num_nodes, dtype=torch.long, device=self.device)
+        batch = batch if graph.batch is None else graph.batch.to(self.device)
+        labels, wanted = torch.zeros_like(batch), torch.as_tensor(num_segments, device=batch.device)
+        counts = torch.zeros_like(batch.bincount())
+        wanted = wanted[: len(counts)] if wanted.dim() else wanted.expand_as(counts)
+        for hierarchy in self._ever_finer(graph, int(wanted.max())):
+            cut = hierarchy.cut(threshold, num_segments, min_size)
+            labels = cut.where((counts < wanted)[batch], labels)
+            keys, labels = (batch * len(batch) + labels).unique(return_inverse=True)
+            if ((counts := (keys // len(batch)).bincount()) >= wanted).all():
+                break
+        for count, own in zip(counts.tolist(), wanted.tolist(), strict=True):
+            check_count(count, own, min_size or 1, "")
+        return labels.to(graph.x.device)
+
+    def _has_fragments(self, graph: Data) -> bool:
+        return isinstance(graph, DomainGraph)
+
+    def _ever_finer(self, graph: Data, count: int) -> Iterator[Hierarchy]:
+        """The hierarchies to try in turn for `count` segments."""
+        yield self.hierarchy(graph)
+        yield graph.finest().untrained_hierarchy(self.device)
+
+    def _merge(self, regions: RegionGraph) -> Hierarchy:
+        model = self._trained()
+        _check_widths(regions.graph, model.config)
+        with torch.no_grad(), full_precision(regions.graph.x):
+            return model.hierarchy(regions._replace(graph=model.network(regions.graph)))
 
     def _regions(self, graph: Data) -> RegionGraph:
         return read_graph(graph, self.device)

@@ -201,3 +201,40 @@ def test_benchmark_miou_matches_scikit_learn():
     found = [np.bincount(y[(segments == s) & (y >= 0)]).argmax() for s in segments[y >= 0]]
     expected = jaccard_score(y[y >= 0], found, average="macro")
     assert majority_miou(segments, y) == pytest.approx(expected)
+
+
+def test_counts_are_exact_up_to_the_number_of_places(either):
+    cloud = carpet(0, 600)
+    graph = PointGraph()(Data(pos=cloud.pos.repeat(2, 1), x=cloud.x.repeat(2, 1)))
+    for count in (200, 600):
+        labels = either.segment(graph, count)
+        assert labels.unique().tolist() == list(range(count))
+        assert torch.equal(labels[:600], labels[600:])
+    sizes = either.segment(graph, 120, min_size=4).bincount()
+    assert len(sizes) == 120 and sizes.min() >= 4
+    with pytest.raises(ValueError, match="is 601, but the finest cut has 600"):
+        either.segment(graph, 601)
+
+
+def test_only_the_clouds_of_a_batch_that_need_them_get_finer_fragments(either):
+    graphs = [PointGraph()(carpet(seed, count)) for seed, count in enumerate((300, 2500))]
+    labels = either.segment(Batch.from_data_list(graphs), 100)
+    alone = [either.segment(graph, 100) + 100 * i for i, graph in enumerate(graphs)]
+    assert labels.max() == 199 and adjusted_rand_score(labels, torch.cat(alone)) > 0.99
+
+
+def test_a_far_site_is_cut_as_a_near_one_is():
+    def first_site(distance):
+        pos = torch.cat([corner(0).pos, corner(1, 4000).pos + distance])
+        return GraphSegmenter().segment(PointGraph()(Data(pos=pos)))[:3000]
+
+    assert adjusted_rand_score(first_site(6e6), first_site(1e4)) > 0.99
+
+
+@pytest.mark.filterwarnings("error:float32 has rounded")
+def test_map_coordinates_that_float32_has_rounded_are_reported():
+    pos, origin = 10 * corner(0).pos, torch.tensor([5e5, 6.5e6, 0])
+    for intact in (pos + origin, pos.float(), ((3 * pos).round() + origin).float()):
+        PointGraph()(Data(pos=intact))
+    with pytest.warns(UserWarning, match="y coordinates to steps of 0.5"):
+        PointGraph()(Data(pos=(pos + origin).float()))
