@@ -40,7 +40,7 @@ ModelFile = Annotated[
 ]
 IgnoreLabel = Annotated[int | None, Option(help="A label value that means unlabelled.")]
 FullResolution = Annotated[
-    bool, Option("--full-resolution", help="Do not shrink large images for the built-in model.")
+    bool, Option("--full-resolution", help="Never shrink an image for a built-in model.")
 ]
 Device = Annotated[str, Option(help="A PyTorch device, such as cuda.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace existing files, but never inputs.")]
@@ -52,13 +52,16 @@ class CutOptions:
     """Where to cut a hierarchy."""
 
     segments: Annotated[
-        int | None, Option(min=1, metavar="K", help="Give exactly K segments, besides 0.")
+        int | None,
+        Option(min=1, metavar="K", help="Give exactly K segments, besides 0, or else an error."),
     ] = None
     threshold: Annotated[
         float | None,
         Option(min=0, max=1, metavar="T", help="Higher gives more segments. Default: the model's."),
     ] = None
-    min_size: Annotated[int, Option(min=1, help="The fewest pixels in a segment.")] = 1
+    min_size: Annotated[
+        int, Option(min=1, help="The fewest pixels, points or triangles in a segment.")
+    ] = 1
 
     def __post_init__(self) -> None:
         if self.segments is not None and self.threshold is not None:
@@ -121,15 +124,19 @@ def fatal_errors() -> Iterator[None]:
 @contextmanager
 def file_errors(path: object, failures: list[object]) -> Iterator[None]:
     """Report a failure with one file, and let the batch go on."""
-    from tqdm import tqdm
-
     try:
         yield
     except _FAILURES as error:
         failures.append(path)
-        with tqdm.external_write_mode():
-            place = "" if str(path) in str(error) else f"{path}: "
-            typer.echo(f"error: {place}{_describe(error)}", err=True)
+        tell(f"error: {'' if str(path) in str(error) else f'{path}: '}{_describe(error)}")
+
+
+def tell(message: str) -> None:
+    """Write to standard error, above any progress bar."""
+    from tqdm import tqdm
+
+    with tqdm.external_write_mode():
+        typer.echo(message, err=True)
 
 
 def _describe(error: Exception) -> str:

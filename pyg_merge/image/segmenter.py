@@ -15,7 +15,7 @@ from torch import nn
 
 from ..graph.checks import check_positive, check_threshold
 from ..graph.hierarchy import Hierarchy
-from ..segment.estimator import Estimator
+from ..segment.estimator import Estimator, check_count
 from ..segment.model import Model
 from .backbone import Backbone
 from .boxes import cells, whole, within
@@ -88,7 +88,10 @@ class Segmenter(Estimator):
 
     @property
     def working_pixels(self) -> int | None:
-        """Larger images are shrunk towards this size, unless that would lose small objects."""
+        """Larger images are shrunk towards this size, unless that would lose small objects.
+
+        A model with a `background` shrinks for large objects instead. With None, neither does.
+        """
         return self._trained().config.working_pixels
 
     @working_pixels.setter
@@ -126,7 +129,7 @@ class Segmenter(Estimator):
             labels: For each image, integers of its shape without channels, or a stack of those
                 from several annotators. Each connected piece of a value is a region, so class
                 labels serve too. Negative values are unlabelled, and so are a volume's blank
-                slices, where the labels beside them stop abruptly.
+                slices, where the labels stop but the objects go on.
             axes, spacing, offsets, invert, boundary_channel: As in `segment`. The model keeps all
                 but the first, and takes those of a model that it starts from.
             boundaries, superpixels, masks: One for each image, as in `segment`. With `boundaries`,
@@ -332,11 +335,8 @@ def _cut(
         labels = _largest_objects(hierarchy, threshold, num_segments, min_size)
     else:
         labels = hierarchy.cut(threshold, num_segments, min_size)
-    if num_segments and (count := labels.max()) != num_segments:
-        sized = f" of {min_size} pixels or more" if min_size > 1 else ""
-        cause = f"the finest cut has {count} segments{sized}"
-        cause = f"the data lies in {count} separate pieces" if count > num_segments else cause
-        raise ValueError(f"`num_segments` is {num_segments}, but {cause}")
+    if num_segments:
+        check_count(labels.max(), num_segments, min_size, " pixels")
     return labels
 
 
