@@ -3,7 +3,7 @@
     python examples/mesh_segmentation.py [--mesh FILE [--parts N]]
 
 It trains on generated creatures, each a body with limbs and a head, and segments new ones. With
-`--mesh` it segments your file too. It needs the `mesh` extra.
+`--mesh` it segments your file too. It needs the `examples` extra.
 """
 
 from pathlib import Path

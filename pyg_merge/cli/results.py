@@ -45,12 +45,15 @@ class Wanted(NamedTuple):
         if (self.outlines and stack) or (self.graph and grid.lead.length("T") > 1):
             raise ValueError("--outlines is for one image, and --graph for one time point")
         own = source.kind if stack or source.kind in ("h5", "zarr") else None
-        return self.kind or own or ("tif" if placement.needs_tiff else "png")
+        kind = self.kind or own or ("tif" if placement.needs_tiff else "png")
+        exports.check_extras(kind, placement, self.table, self.outlines)
+        return kind
 
     def needs_blocks(self, grid: Grid) -> bool:
         """Whether it is too large for memory. If so, all that is wanted must work in blocks."""
         try:
-            grid.lead.check_size()
+            for stack in grid.stacks.values():
+                stack.check_size()
         except TooLarge as error:
             self.check_blocks(f"{error}, and in")
             return True

@@ -9,17 +9,22 @@ from numpy.typing import NDArray
 
 from .arrays import choose_channels, data_and_mask, is_picture
 from .boxes import whole, with_axis
-from .grid import Grid
+from .grid import Grid, has_opacity
 from .scaling import SAMPLE, Scale, sample, standardise
 from .stack import Stack
 
 _GAP = 8
 
 
-def draw_boundaries(image: NDArray[Any], labels: NDArray[np.integer]) -> NDArray[np.uint8]:
-    """An RGB picture of an image with the segments outlined in yellow, and no data in blue."""
+def draw_boundaries(
+    image: NDArray[Any], labels: NDArray[np.integer], opacity: bool | None = None
+) -> NDArray[np.uint8]:
+    """An RGB picture of an image with the segments outlined in yellow, and no data in blue.
+
+    Whether a fourth channel is `opacity` is by default told from its values.
+    """
     image = np.asanyarray(image).reshape(*labels.shape, -1)
-    pixels, valid = data_and_mask(image, opacity=is_picture(image))
+    pixels, valid = data_and_mask(image, is_picture(image) if opacity is None else opacity)
     if pixels.dtype != np.uint8 or pixels.shape[2] not in (1, 3) or pixels.max() < 128:
         # Such images rarely fill their range, and a few outliers would set it.
         values = sample(pixels, valid, SAMPLE / (labels.size if valid is None else valid.sum() + 1))
@@ -54,16 +59,17 @@ def draw_grid(grid: Grid, labels: Stack, most: int | None = None) -> NDArray[np.
     box = tuple(
         slice(max(n - (most or n), 0) // 2, (n + min(most or n, n)) // 2) for n in grid.shape
     )
+    opacity = has_opacity(grid)
 
     def draw(part: tuple[slice, ...], normal: int | None) -> NDArray[np.uint8]:
         pixels, ids = grid.lead.read(part), labels.read(part)[..., 0]
         if grid.image is not None:
-            pixels = choose_channels(pixels, grid.chosen, is_picture(pixels))
+            pixels = choose_channels(pixels, grid.chosen, opacity)
         if normal is None:
-            return draw_boundaries(pixels, ids)
+            return draw_boundaries(pixels, ids, opacity)
         for axis in {0, 1, 2} - {normal}:
             pixels, ids = (x.repeat(grid.stretch[axis], axis) for x in (pixels, ids))
-        return draw_boundaries(pixels.squeeze(normal), ids.squeeze(normal))
+        return draw_boundaries(pixels.squeeze(normal), ids.squeeze(normal), opacity)
 
     if len(box) == 2:
         return draw(box, None)

@@ -36,14 +36,15 @@ class Sample:
     coverage: Coverage = _ALL
 
     @classmethod
-    def of(cls, grid: Grid, labels: NDArray[Any], ignore: int | None) -> Sample | None:
+    def of(
+        cls, grid: Grid, labels: NDArray[Any], ignore: int | None, coverage: Coverage
+    ) -> Sample | None:
         """The labelled part of a grid, if there is one."""
-        sample = cls(grid, labels, ignore)
+        sample = cls(grid, labels, ignore, None, coverage)
         if 0 in shape_of(grid.box):
             return None
         if len(grid.box) == 2:
             return sample if sample.known[0].any() else None
-        sample = replace(sample, coverage=Coverage.of(labels[0]))
         used = [np.flatnonzero(counts[0]) for counts in sample.known]
         if not len(used[0]):
             return None

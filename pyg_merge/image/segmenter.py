@@ -314,19 +314,20 @@ class Segmenter(Estimator):
         return new_model(config, encoder).to(self.device)
 
 
-def _hierarchy(model: Model, grid: Grid, block: int | None) -> Hierarchy:
+def _hierarchy(model: Model, grid: Grid, block: int | None, floor: float = -math.inf) -> Hierarchy:
     regions = describe(model, grid, block)
     if grid.box != whole(grid.shape):
         leaves = np.zeros(grid.shape, np.int32)
         leaves[grid.box] = np.asarray(regions.leaves)
         regions = regions._replace(leaves=leaves)
-    return model.hierarchy(regions)
+    return model.hierarchy(regions, floor)
 
 
 def _cut(
     model: Model, grid: Grid, num_segments: int | None, threshold: float | None, min_size: int
 ) -> NDArray[np.int32]:
-    hierarchy = _hierarchy(model, grid, None)
+    floor = model.config.threshold if threshold is None else threshold
+    hierarchy = _hierarchy(model, grid, None, -math.inf if num_segments or min_size > 1 else floor)
     if not grid.superpixels and num_segments and num_segments > hierarchy.max_segments(min_size):
         # There are too few basins, so they are cut along a grid with enough cells.
         block = (int(hierarchy.size.sum()) // num_segments + 1e-6) ** (1 / len(grid.shape))

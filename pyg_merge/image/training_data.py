@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .arrays import as_array, choose_channels, is_picture, model_channels
+from .arrays import as_array, choose_channels, model_channels
 from .coverage import Coverage
 from .grid import Grid, Runner, glimpse, survey
 from .inputs import as_grid, beside
@@ -52,8 +52,9 @@ def samples_of(
     for i, (grid, truth) in enumerate(zip(grids, truths, strict=True)):
         for frame, labels, coverage in labelled_frames(grid, truth, ignore, f"`labels[{i}]`"):
             frame = survey(frame, config.channels, config.normalisation == "joint", Runner())
-            sample = Sample.of(replace(frame, tile=tile_side(frame)), labels, ignore)
-            samples.append(sample and replace(sample, coverage=coverage))
+            samples.append(
+                Sample.of(replace(frame, tile=tile_side(frame)), labels, ignore, coverage)
+            )
     if not any(samples):
         raise ValueError("`labels` show no boundary to learn: nothing is labelled")
     return config, list(filter(None, samples))
@@ -77,7 +78,9 @@ def _config(grids: list[Grid]) -> ImageConfig:
         raise ValueError("some inputs are images and some are volumes: train a model for each")
     if first.image is not None:
         seen = [glimpse(grid.image) for grid in grids if grid.image is not None]
-        channels = model_channels([choose_channels(x, first.chosen, is_picture(x)) for x in seen])
+        channels = model_channels([choose_channels(x, first.chosen, False) for x in seen])
+        if any(grid.alpha == "no" and grid.lead.channels == 4 for grid in grids):
+            channels = 4
         if first.chosen is not None:
             channels = 3 if len(first.chosen) == 1 else len(first.chosen)
     config = ImageConfig(

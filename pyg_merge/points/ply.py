@@ -69,8 +69,13 @@ def _fits(values: NDArray[Any], dtype: np.dtype) -> bool:
         with np.errstate(invalid="ignore"):
             return np.array_equal(values.astype(dtype), values)
     values = values[np.abs(values) < 1e38]
-    error = np.abs(values.astype(dtype) - values)
-    return not len(values) or error.max() <= _ROUNDING * max(np.ptp(values), 1)
+    if len(values) == 0:
+        return True
+    # A placeholder, such as the origin among map coordinates, says nothing of the range.
+    low, high = np.quantile(
+        np.unique(values[:: len(values) // 10_000 + 1]), [0.25, 0.75], method="nearest"
+    )
+    return np.abs(values.astype(dtype) - values).max() <= _ROUNDING * max(2 * (high - low), 1)
 
 
 def encode_ply(ply: Any, name: str, segments: NDArray[Any]) -> bytes:

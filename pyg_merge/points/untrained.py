@@ -108,6 +108,7 @@ def fragments(
 def hierarchy(regions: RegionGraph, device: torch.device) -> Hierarchy:
     """Merge to the end fragments whose features are `rows_of` them."""
     graph, size, leaves, batch = regions
+    assert batch is not None
     fields = size, batch, leaves, _THRESHOLD
     merges = Hierarchy.build(graph, Rule(score, "absorb"), _SCHEDULE, *fields)
     return moved(merges, device)

@@ -275,3 +275,12 @@ def test_bad_input_is_refused(segmenter, image, options, message):
 def test_an_untrained_segmenter_says_so(photo):
     with pytest.raises(RuntimeError, match="untrained"):
         Segmenter().segment(photo)
+
+
+@pytest.mark.parametrize("threshold", [0.0, 0.02, 0.15, 0.33, 0.6, 0.9, 0.97, 1.0])
+def test_stopping_early_gives_the_cut_of_the_whole_hierarchy(segmenter, threshold):
+    image = dead_leaves(96, 128, 7)[0]
+    walls = np.hypot(*np.gradient(gaussian_filter(image.mean(2), 1)))
+    for model, given in ((segmenter, {"image": image}), (Segmenter(), {"boundaries": walls})):
+        whole = model.hierarchy(**given).cut(threshold)
+        assert np.array_equal(model.segment(**given, threshold=threshold), whole)

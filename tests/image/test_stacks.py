@@ -400,3 +400,25 @@ def test_results_keep_the_time_between_frames(writer, kind, spacing):
     run(f"segment --boundaries a.tif --out results --format {kind} {spacing}")
     placement = read_placed_image(f"results/a.{kind}")[1]
     assert (placement.spacing("T"), placement.time_unit) == ([5], "ms")
+
+
+def test_a_measured_fourth_channel_is_trained_on_and_drawn():
+    tifffile.imwrite("a.tif", SPARSE, imagej=True)
+    np.save("a.npy", CELLS[0])
+    run("train --images a.tif --labels a.npy --steps 1 --no-background --out m")
+    assert Segmenter.load("m").config.channels == 4
+    for options in ("--model m", "--channels 0"):
+        run(f"segment a.tif --out results --overlay --overwrite {options}")
+        picture = np.asarray(Image.open("results/a.overlay.png"))
+        assert not (picture == (40, 60, 110)).all(axis=2).any()
+
+
+@pytest.mark.parametrize(
+    ("option", "module"),
+    [("--outlines", "rasterio.features"), ("--format h5", "h5py"), ("--format zarr", "zarr")],
+)
+def test_a_results_missing_extra_is_named_before_segmenting(monkeypatch, option, module):
+    np.save("a.npy", VOLUME[0])
+    monkeypatch.setitem(sys.modules, module, None)
+    monkeypatch.delattr(Segmenter, "_segment")
+    assert "pip install" in run(f"segment a.npy --out results {option}", status=1).stderr
