@@ -72,6 +72,7 @@ def test_basins_follow_the_steepest_descent(form, shape, levels, zoned, walled, 
         assert height.flat[first] == height[found.numpy() == number].min()
 
 
+@pytest.mark.usefixtures("backend")
 @pytest.mark.parametrize(("channels", "factor"), [(1, 1), (3, 1), (13, 4), (37, 3), (2, 12)])
 def test_label_means_match_scipy(channels, factor, device):
     rng = np.random.default_rng(channels)

@@ -53,3 +53,16 @@ def test_overlap_equals_dense_dot_products(device, seed, n, density):
     pairs, entries = random_pairs(n, device=device), matrix.nonzero().T
     actual = ops.overlap(matrix[matrix != 0], entries, pairs, n)
     assert_close(actual, (matrix[pairs[0]] * matrix[pairs[1]]).sum(1))
+
+
+@pytest.mark.parametrize("mirrored", [False, True])
+@pytest.mark.parametrize("num_nodes", [3, 700, 2**21 + 5])
+def test_long_lists_are_sorted_as_python_sorts_them(num_nodes, mirrored, device):
+    torch.manual_seed(0)
+    edges = torch.randint(num_nodes, (2, 5000), device=device)
+    edges = torch.cat([edges, edges.flip(0)], dim=1) if mirrored else edges
+    expected = sorted({(min(u, v), max(u, v)) for u, v in edges.T.tolist() if u != v})
+    assert list(map(tuple, ops.undirected(edges, num_nodes).T.tolist())) == expected
+    score = (edges[0] / num_nodes).float()
+    values = score.tolist()
+    assert ops.ranking(score).tolist() == sorted(range(len(values)), key=lambda k: -values[k])

@@ -64,8 +64,10 @@ def test_a_ply_cloud_keeps_its_rows_types_and_comments(tmp_path, options):
     assert adjusted_rand_score(cloud.y, ply["vertex"]["segment"]) > 0.7
 
 
-def test_text_keeps_the_digits_that_its_float_cannot_hold(tmp_path):
+@pytest.mark.parametrize("placeholders", [0, 1, 120])
+def test_text_keeps_the_digits_that_its_float_cannot_hold(tmp_path, placeholders):
     pos = (corner(0, 200).pos.numpy() + ORIGIN).round(3)
+    pos[:placeholders] = 0
     header = ["ply", "format ascii 1.0", "comment Zürich", "element vertex 200"]
     lines = [*header, *(f"property float {axis}" for axis in "xyz"), "end_header"]
     lines += [" ".join(map(str, row)) for row in pos]

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..reference.basins import taps
 from .matmul import zeros
 from .runtime import Array, array, kernel
 from .simd import LANES, fma, load, load_some, splat, store
@@ -14,17 +15,11 @@ def label_means(
 ) -> Tensor:
     channels, height, width = maps.shape
     cells = array(maps.movedim(0, -1)).reshape(-1, channels)
-    rows = _taps(top, labels.size(0), factor, height)
-    columns = _taps(left, labels.size(1), factor, width)
+    rows = map(array, taps(top, labels.size(0), factor, height, maps.device))
+    columns = map(array, taps(left, labels.size(1), factor, width, maps.device))
     sums = np.zeros((count, channels + 1))
     _add(cells, array(labels), *rows, *columns, zeros(width + 1, channels), zeros(1, LANES), sums)
     return torch.from_numpy((sums[:, :-1] / np.maximum(sums[:, -1:], 1)).astype(np.float32))
-
-
-def _taps(start: int, count: int, factor: int, length: int) -> tuple[Array, Array]:
-    """For each pixel along an axis, the cell before its centre, and the share of the next."""
-    place = ((np.arange(start, start + count) + 0.5) / factor - 0.5).clip(0, length - 1)
-    return place.astype(np.uint32), (place % 1).astype(np.float32)
 
 
 @kernel

@@ -5,25 +5,26 @@ import numpy as np
 from .runtime import Array, kernel
 from .threads import SHARED, each, spans
 
-_DIGIT = 11  # the most bits that a pass of the radix sort takes
+_DIGIT = 11  # the bits that a pass of the radix sort takes
 
 
 def sort(keys: Array, skipped: int = 0) -> Array:
-    """Non-negative keys, in a stable order of all but their lowest `skipped` bits.
+    """Non-negative keys in order, given that they are so already in their lowest `skipped` bits.
 
-    `keys` is overwritten. NumPy's sort is several times slower, and on AMD's Zen 4 ten times.
+    It sorts by radix, and overwrites `keys`. NumPy takes 50 ns a key on AMD's Zen 4.
     """
+    if len(keys) < 1 << _DIGIT:
+        return np.sort(keys)
     parts, other = spans(len(keys), 2, SHARED), np.empty_like(keys)
-    varying = int(np.bitwise_or.reduce(keys) ^ np.bitwise_and.reduce(keys)) if len(keys) else 0
-    bits = min(max(len(keys).bit_length() - 2, 4), _DIGIT)
-    counts = np.empty((len(parts), 1 << bits), np.int64)
+    varying = int(np.bitwise_or.reduce(keys) ^ np.bitwise_and.reduce(keys))
+    counts = np.empty((len(parts), 1 << _DIGIT), np.int64)
     while rest := varying >> skipped:
         shift = skipped + (rest & -rest).bit_length() - 1
         jobs = [(keys[i:j], shift, own) for (i, j), own in zip(parts, counts, strict=True)]
         each(_count_digits, jobs)
         _start_digits(counts)
         each(_move, [(*job, other) for job in jobs])
-        keys, other, skipped = other, keys, shift + bits
+        keys, other, skipped = other, keys, shift + _DIGIT
     return keys
 
 

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from .chunks import chunks
 from .forests import components
 
 
@@ -76,9 +77,28 @@ def label_means(
 
     The maps are enlarged bilinearly by `factor`, and the labels start at (top, left) in them.
     """
-    if factor > 1:
-        maps = torch.nn.functional.interpolate(maps[None], scale_factor=factor, mode="bilinear")[0]
-    values = maps[:, top : top + labels.size(0), left : left + labels.size(1)].flatten(1)
-    label = labels.flatten().long()
-    total = values.new_zeros(len(values), count).index_add_(1, label, values)
-    return (total / label.bincount(minlength=count).clamp(min=1)).T.contiguous()
+    above, down = taps(top, labels.size(0), factor, maps.size(1), maps.device)
+    before, across = taps(left, labels.size(1), factor, maps.size(2), maps.device)
+    total = maps.new_zeros(len(maps), count)
+    for rows in chunks(len(labels), len(maps) * labels.size(1), maps.device):
+        values = _between(_between(maps, 1, above[rows], down[rows, None]), 2, before, across)
+        total.index_add_(1, labels[rows].flatten().long(), values.flatten(1))
+    return (total / labels.flatten().bincount(minlength=count).clamp(min=1)).T.contiguous()
+
+
+def taps(
+    start: int, count: int, factor: int, length: int, device: torch.device
+) -> tuple[Tensor, Tensor]:
+    """For pixels along an axis, the cell before each one's centre, and the share of the next.
+
+    >>> taps(0, 4, 2, 2, torch.device("cpu"))
+    (tensor([0, 0, 0, 1]), tensor([0.0000, 0.2500, 0.7500, 0.0000]))
+    """
+    halves = 2 * torch.arange(start, start + count, device=device) + 1 - factor
+    halves = halves.clamp_(0, 2 * factor * (length - 1))
+    return halves // (2 * factor), (halves % (2 * factor)).float() / (2 * factor)
+
+
+def _between(maps: Tensor, axis: int, cell: Tensor, share: Tensor) -> Tensor:
+    after = (cell + 1).clamp_(max=maps.size(axis) - 1)
+    return maps.index_select(axis, cell).lerp_(maps.index_select(axis, after), share.to(maps.dtype))
