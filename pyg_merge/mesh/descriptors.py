@@ -108,7 +108,7 @@ def _surroundings(surface: Surface, samples: Ints) -> Floats:
         own = points[start : start + _BATCH], normals[start : start + _BATCH]
         sums = torch.cat([_window_sums(c, centres, table) for c in own[0].split(_CHUNK)], dim=1)
         for k, width in enumerate(_WIDTHS):
-            out[start : start + _BATCH, k] = _window_shape(sums[k], *own, width)
+            out[start : start + _BATCH, k] = _window_shape(sums[k], *own, width).numpy()
     return out.reshape(len(p), -1)
 
 
