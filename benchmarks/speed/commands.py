@@ -40,7 +40,8 @@ def command(*arguments: str | Path) -> Work:
 
 
 def segment(folder: str, *arguments: str | Path) -> Work:
-    return command("segment", *arguments, "--out", Path(folder, "out"), "--overwrite")
+    """Each run has a folder of its own, or one in blocks would resume the last."""
+    return lambda: command("segment", *arguments, "--out", tempfile.mkdtemp(dir=folder))()
 
 
 def start_up() -> list[str]:
