@@ -95,8 +95,9 @@ class DistanceScorer(FusedScorer):
         if size.shape != x.shape[:1] or (attr is not None and len(attr) != pairs.size(1)):
             raise ValueError("`context` must have a size per node, and a row per pair")
         if not self._is_measured(0):
-            self.size_unit.fill_(1 if getattr(context, "_whole", True) else _typical(size))
-            self._measure_nodes(x.detach(), pairs, size.detach() / self.size_unit.to(x.dtype))
+            typical, whole = _typical(size.detach()), getattr(context, "_whole", True)
+            self.size_unit.fill_(1 if whole else typical)
+            self._measure_nodes(x.detach(), pairs, typical if whole else 1.0)
         size = size / self.size_unit.to(x.dtype)
         coefficients = self.coefficients.to(x.dtype)
         stretch = None if attr is None else self._stretch(attr.to(x), coefficients[_SCALARS:])
@@ -132,14 +133,15 @@ class DistanceScorer(FusedScorer):
         return not self.training and not torch.is_grad_enabled()
 
     @torch.compiler.disable
-    def _measure_nodes(self, x: Tensor, pairs: Tensor, size: Tensor) -> None:
-        """Take a typical distance and a typical norm from the pairs that differ."""
+    def _measure_nodes(self, x: Tensor, pairs: Tensor, size: Tensor | float) -> None:
+        """Take a typical distance and norm from the pairs that differ, at one `size` for all."""
         if not (x.numel() and (top := max(map(abs, extremes(x))))):
             return
         # With these weights, the spread is the sum of the squared norms, in units of `top`.
         zeros, units = x.new_zeros(1, x.size(1)), x.new_full((2,), math.log(top))
         weights = [zeros, zeros, x.new_tensor([0, 0, 100])]
-        _, distance, spread = ops.distance_scores(x, pairs, size, None, units, weights)
+        sizes = torch.ones_like(x[:, 0]) * size
+        _, distance, spread = ops.distance_scores(x, pairs, sizes, None, units, weights)
         apart = ops.flatnonzero(distance > 0)
         if len(apart) > 0:
             # Where most pairs are equal, the others are boundaries, and must score low.

@@ -115,3 +115,14 @@ def test_equal_node_weights_leave_a_fresh_layers_first_round_alone(weight):
     plain = layers[0](x, pairs).info.cluster
     weighted = layers[1](x, pairs, node_weight=torch.full((144,), weight)).info.cluster
     assert plain.max() < 100 and torch.equal(weighted, plain)
+
+
+@pytest.mark.parametrize("rest", [0, 1e-9])
+def test_nodes_of_no_weight_leave_the_unit_alone(rest):
+    torch.manual_seed(0)
+    x, pairs = torch.randn(400, 8), grid_pairs((20, 20))
+    plain, weighted = MergePooling(8, threshold=0.5), MergePooling(8, threshold=0.5)
+    plain(x, pairs)
+    info = weighted(x, pairs, node_weight=torch.where(torch.arange(400) < 120, 1.0, rest)).info
+    assert_close(weighted.scorer.units, plain.scorer.units)
+    assert len(info.cluster[:100].unique()) < 50
