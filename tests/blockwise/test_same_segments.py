@@ -13,7 +13,7 @@ from pyg_merge.blockwise import merging, segment_blocks
 from pyg_merge.datasets.dead_leaves import dead_leaves
 from pyg_merge.datasets.foam import foam
 from pyg_merge.datasets.spots import spots
-from pyg_merge.image import exports, zoom
+from pyg_merge.image import exports, tiling, zoom
 
 zarr = pytest.importorskip("zarr", minversion="3")
 
@@ -126,6 +126,7 @@ def test_a_large_image_is_shrunk_once_for_all_blocks(in_process, monkeypatch, wh
 @pytest.mark.parametrize("whole", [2**24, 1000], ids=["seen whole", "seen in parts"])
 def test_large_objects_are_shrunk_once_for_all_blocks(in_process, monkeypatch, whole):
     monkeypatch.setattr(zoom, "_WHOLE", whole)
+    monkeypatch.setitem(tiling.TILE, 2, 128)  # smaller ones would be nearly all halo
     image = 20.0 * (np.hypot(*np.indices((600, 600)) % 300 - 150) < 100)
     image += np.random.default_rng(0).normal(size=image.shape)
     segmenter = Segmenter.load("nuclei")
